@@ -9,12 +9,16 @@ func (s *Scheduler) planDrafts(p *plan, r *request) int {
 	if r.sampler != nil {
 		return 0
 	}
-	most := min(s.config.Info.DraftRows-p.draftRows, r.MaxTokens-r.generated()-1)
+	most := min(s.config.Info.DraftRows-p.draftRows, r.MaxTokens-r.generated()-1, step.MaxDrafts)
 	if most <= 0 {
 		return 0
 	}
 	first := len(p.batch.Tokens)
-	p.batch.Tokens = s.config.Drafter.Draft(p.batch.Tokens, r.ids, most)
+	proposals := []step.Proposal{{Lane: r.lane, IDs: r.ids, Keys: make([]uint64, most)}}
+	if s.config.Drafter.Draft(proposals) != nil {
+		return 0
+	}
+	p.batch.Tokens = append(p.batch.Tokens, proposals[0].Tokens...)
 	pagesFor := func(drafts int) int {
 		return s.tree.PagesNeeded(r.hold, r.planned+1+drafts) - s.tree.PagesNeeded(r.hold, r.planned+1)
 	}

@@ -100,16 +100,20 @@ func drawCaches(t *rapid.T) (caches step.Caches) {
 // guesser drafts the tokens that the model finds likeliest, but for a wrong one at every so many positions.
 type guesser struct{ wrongEvery int }
 
-func (g guesser) Draft(dst, ids []int32, most int) []int32 {
-	context := slices.Clone(ids)
-	for range most {
-		token := fake.Likeliest(context, tinyVocab)
-		if len(context)%g.wrongEvery == 0 {
-			token++ // This may even lie outside the vocabulary.
+func (g guesser) Draft(proposals []step.Proposal) error {
+	for i := range proposals {
+		p := &proposals[i]
+		context := slices.Clone(p.IDs)
+		for range p.Keys {
+			token := fake.Likeliest(context, tinyVocab)
+			if len(context)%g.wrongEvery == 0 {
+				token++ // This may even lie outside the vocabulary.
+			}
+			context = append(context, token)
 		}
-		context = append(context, token)
+		p.Tokens = context[len(p.IDs):]
 	}
-	return append(dst, context[len(ids):]...)
+	return nil
 }
 
 func drawSetup(t *rapid.T) setup {

@@ -31,8 +31,11 @@ type script struct {
 // fixedDrafts always drafts its letters.
 type fixedDrafts string
 
-func (f fixedDrafts) Draft(dst, _ []int32, most int) []int32 {
-	return append(dst, []rune(f)[:min(most, len(f))]...)
+func (f fixedDrafts) Draft(proposals []step.Proposal) error {
+	for i := range proposals {
+		proposals[i].Tokens = []rune(f)[:min(len(proposals[i].Keys), len(f))]
+	}
+	return nil
 }
 
 func (s *script) start(t *testing.T, d *datadriven.TestData) {

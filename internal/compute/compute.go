@@ -45,6 +45,8 @@ type Sizer interface {
 type Capacity struct {
 	// MaxRows bounds a batch's rows, Lanes its sequences, and ContextTokens their positions.
 	MaxRows, Lanes, ContextTokens int
+	// DraftRows is how many of MaxRows may be drafts.
+	DraftRows int
 	// PoolSlots and HostSlots count the slots on the device and in the host tier. Memory for slots
 	// that were never written should cost the host nothing, where the device allows it.
 	PoolSlots, HostSlots int
@@ -61,7 +63,7 @@ func (c Capacity) Validate() error {
 // NewChecker returns the check of the batches that an engine of this capacity can run.
 func (c Capacity) NewChecker(p *program.Program) *step.Checker {
 	return step.NewChecker(step.Limits{
-		Vocab: p.Vocab, Caches: p.StepCaches(), IsEmbedding: p.EmbeddingSize() > 0,
+		Vocab: p.Vocab, Caches: p.StepCaches(), IsEmbedding: p.EmbeddingSize() > 0, Drafts: c.DraftRows > 0,
 		MaxRows: c.MaxRows, Lanes: c.Lanes, ContextTokens: c.ContextTokens,
 		PoolSlots: c.PoolSlots, HostSlots: c.HostSlots,
 	})

@@ -23,6 +23,8 @@ type Engine struct {
 	Info  wire.Info
 	Model step.Model
 	Host  step.HostTier
+	// Drafter is set if a model drafts.
+	Drafter step.Drafter
 
 	device  compute.Device
 	running compute.Engine

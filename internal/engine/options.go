@@ -52,6 +52,8 @@ type Options struct {
 	// HostTier asks for a host tier of HostSizeGB, or else of HostRatio times the pool.
 	HostTier              bool
 	HostRatio, HostSizeGB float64
+
+	Speculation Speculation
 }
 
 // dtypes maps the names that --dtype takes. The empty type follows the checkpoint.

@@ -77,6 +77,8 @@ func (c *Checker) checkSeq(seq *Seq, tokens []int32) error {
 		return errors.New("it has drafts, which the model cannot verify")
 	case len(seq.DraftKeys) > 0 && (!seq.Sample || len(seq.DraftKeys) >= rows):
 		return fmt.Errorf("its %d drafts need a sampling row before them", len(seq.DraftKeys))
+	case len(seq.DraftKeys) > MaxDrafts:
+		return fmt.Errorf("it has %d drafts; the limit is %d", len(seq.DraftKeys), MaxDrafts)
 	case seq.Hidden && !c.IsEmbedding:
 		return errors.New("it asks for a hidden state, which only an embedding model gives")
 	case c.IsEmbedding && (seq.Sample || len(seq.Targets) > 0):
@@ -137,20 +139,20 @@ func (c *Checker) CheckAdjustments(batch *Batch, adjustments []Adjustment) error
 		return errors.New("a batch got adjustments that it had not announced")
 	}
 	outside := func(edit Edit) bool { return uint32(edit.Token) >= uint32(c.Vocab) }
-	previous := int32(-1)
+	previous := &Adjustment{Seq: -1}
 	for i := range adjustments {
 		a := &adjustments[i]
 		switch {
-		case a.Seq <= previous || int(a.Seq) >= len(batch.Seqs):
-			return fmt.Errorf("an adjustment of sequence %d follows one of %d, in a batch of %d", a.Seq, previous, len(batch.Seqs))
-		case len(batch.Seqs[a.Seq].DraftKeys) > 0:
-			return fmt.Errorf("sequence %d has both drafts and an adjustment", a.Seq)
+		case a.Seq < 0 || a.Seq < previous.Seq || a.Seq == previous.Seq && a.Drafts <= previous.Drafts || int(a.Seq) >= len(batch.Seqs):
+			return fmt.Errorf("an adjustment of sequence %d follows one of %d, in a batch of %d", a.Seq, previous.Seq, len(batch.Seqs))
+		case a.Drafts < 0 || int(a.Drafts) > len(batch.Seqs[a.Seq].DraftKeys):
+			return fmt.Errorf("sequence %d has no row after %d drafts to adjust", a.Seq, a.Drafts)
 		case a.Mask != nil && len(a.Mask) < MaskWords(c.Vocab):
 			return fmt.Errorf("a mask has %d words, and a vocabulary of %d needs %d", len(a.Mask), c.Vocab, MaskWords(c.Vocab))
 		case len(a.Edits) > c.Vocab || slices.ContainsFunc(a.Edits, outside):
 			return fmt.Errorf("the edits of sequence %d go outside the vocabulary of %d", a.Seq, c.Vocab)
 		}
-		previous = a.Seq
+		previous = a
 	}
 	return nil
 }

@@ -23,10 +23,12 @@ type Sampling struct {
 // FiltersByTopP reports whether TopP can drop a token. It cannot at 1, since no tokens hold more.
 func (s Sampling) FiltersByTopP() bool { return s.TopP > 0 && s.TopP < 1 }
 
-// Adjustment changes one sequence's logits before sampling.
+// Adjustment changes one row's logits before sampling.
 type Adjustment struct {
 	// Seq indexes Batch.Seqs.
 	Seq int32
+	// Drafts says which of the sequence's sampling rows it is for: the one after so many of its drafts.
+	Drafts int32
 	// Edits names each token at most once.
 	Edits []Edit
 	// Mask, unless nil, has a bit for every token of the vocabulary: token t may be sampled only if

@@ -27,7 +27,7 @@ type Model interface {
 	// until Wait has returned its result.
 	Forward(batch *Batch) error
 	// Sample starts choosing the tokens of the latest Forward. Adjustments are in ascending order
-	// of Seq, are given only if Batch.Adjusted was set, and stay unchanged as long as the batch.
+	// of Seq and then of Drafts, are given only if Batch.Adjusted was set, and stay unchanged as long as the batch.
 	Sample(adjustments []Adjustment) error
 	// Wait blocks until the oldest open step is done. The result is valid until the next call of
 	// any method.
@@ -45,12 +45,6 @@ type HostTier interface {
 	Restore(slots, hostSlots []int32) error
 	// Restored reports, without blocking, how many calls of Restore have completed so far.
 	Restored() (int, error)
-}
-
-// Drafter guesses how a sequence goes on. A wrong guess costs only time.
-type Drafter interface {
-	// Draft appends up to most tokens that may follow ids, which it neither keeps nor changes.
-	Draft(dst, ids []int32, most int) []int32
 }
 
 // LastSampled in Batch.Tokens stands for the token that the sequence's lane sampled most recently,

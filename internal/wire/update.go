@@ -39,6 +39,8 @@ type Info struct {
 	Caches step.Caches
 	// DraftRows is how many rows a step has for drafts, beyond ChunkTokens and MaxRunning.
 	DraftRows int
+	// MaxDrafts bounds those of one request.
+	MaxDrafts int
 	// EmbeddingSize, unless 0, says that the model cannot generate, and gives each prompt an embedding this long.
 	EmbeddingSize int
 

@@ -174,13 +174,13 @@ func (m *Model) Sample(adjustments []step.Adjustment) error {
 		if seq.Hidden {
 			result.Hidden = append(result.Hidden, Hidden(context, m.options.Info.EmbeddingSize)...)
 		}
-		var adjustment step.Adjustment
-		if len(adjustments) > 0 && int(adjustments[0].Seq) == i {
-			adjustment = adjustments[0]
+		var byDrafts [step.MaxDrafts + 1]step.Adjustment
+		for len(adjustments) > 0 && int(adjustments[0].Seq) == i {
+			byDrafts[adjustments[0].Drafts] = adjustments[0]
 			adjustments = adjustments[1:]
 		}
 		if seq.Sample {
-			result.KeptDrafts[i] = m.sample(result, seq, context, adjustment)
+			result.KeptDrafts[i] = m.sample(result, seq, context, byDrafts[:])
 		} else {
 			result.Tokens = append(result.Tokens, 0)
 		}
@@ -195,11 +195,11 @@ func (m *Model) Sample(adjustments []step.Adjustment) error {
 }
 
 // sample adds a sequence's tokens and their scores to a result, and returns how many drafts it kept.
-func (m *Model) sample(result *step.Result, seq *step.Seq, context []int32, adjustment step.Adjustment) (kept int32) {
+func (m *Model) sample(result *step.Result, seq *step.Seq, context []int32, adjustments []step.Adjustment) (kept int32) {
 	sampling := seq.Sampling
 	for length := len(context) - len(seq.DraftKeys); ; length++ {
 		row := m.logits(context[:length])
-		token := row.sample(sampling, adjustment)
+		token := row.sample(sampling, adjustments[kept])
 		result.Tokens = append(result.Tokens, token)
 		m.lanes[seq.Lane].lastSampled = token
 		if seq.Logprobs {
