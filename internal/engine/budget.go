@@ -22,6 +22,8 @@ type Budget struct {
 	Memory                 kvpool.Memory
 	WeightBytes, SlotBytes int64
 	Caches                 step.Caches
+	// MaxDrafts bounds a request's drafts in one step. It is 0 without speculation.
+	MaxDrafts int
 }
 
 // ReadMemory returns what a model could use of a device now.
@@ -59,16 +61,21 @@ func PlanBudget(device compute.Sizer, memory kvpool.Memory, p *program.Program, 
 		return Budget{}, err
 	}
 	budget := Budget{Memory: memory, WeightBytes: p.WeightBytes(), SlotBytes: p.SlotBytes(), Caches: p.StepCaches()}
+	budget.MaxDrafts = options.Speculation.maxDrafts()
 	budget.Plan, err = kvpool.Size(memory, kvpool.Demand{
 		WeightBytes: budget.WeightBytes, BytesPerSlot: budget.SlotBytes, Caches: budget.Caches, ContextTokens: contextTokens,
-		WorkspaceBytes: func(plan kvpool.Plan) int64 { return device.WorkspaceBytes(p, capacityOf(plan)) },
+		WorkspaceBytes: func(plan kvpool.Plan) int64 { return device.WorkspaceBytes(p, budget.capacityOf(plan)) },
 	}, options.limits())
 	return budget, err
 }
 
-func capacityOf(plan kvpool.Plan) compute.Capacity {
+// capacity returns the size of the engine that the budget pays for.
+func (b Budget) capacity() compute.Capacity { return b.capacityOf(b.Plan) }
+
+func (b Budget) capacityOf(plan kvpool.Plan) compute.Capacity {
+	drafts := draftRows(b.Memory.Kind, plan.Lanes, b.MaxDrafts)
 	return compute.Capacity{
-		MaxRows: plan.ChunkTokens + plan.Lanes, Lanes: plan.Lanes, ContextTokens: plan.ContextTokens,
+		MaxRows: plan.ChunkTokens + plan.Lanes + drafts, DraftRows: drafts, Lanes: plan.Lanes, ContextTokens: plan.ContextTokens,
 		PoolSlots: plan.PoolTokens, HostSlots: plan.HostTokens,
 	}
 }
@@ -114,6 +121,7 @@ func (b Budget) info(device kernels.Info, m *model.Model) wire.Info {
 		Quantization: m.Quantization, KVCacheDType: m.KVCacheDType(), EmbeddingSize: m.EmbeddingSize(),
 		ContextTokens: b.ContextTokens, PoolTokens: b.PoolTokens, HostTokens: b.HostTokens, PageSize: b.PageSize,
 		ChunkTokens: b.ChunkTokens, MaxRunning: b.Lanes, Caches: b.Caches,
+		DraftRows: b.capacity().DraftRows, MaxDrafts: b.MaxDrafts,
 		MemFraction:  float64(1000*(b.WeightBytes+b.PoolBytes())/b.Memory.TotalBytes) / 1000,
 		BytesPerSlot: b.SlotBytes, WeightBytes: b.WeightBytes, WorkspaceBytes: b.WorkspaceBytes,
 		AvailableBytes: b.SpareBytes(),

@@ -95,6 +95,9 @@ func (o Options) Validate() error {
 			return fmt.Errorf("--%s %d is out of range; give a number from %d to %d", flag.name, flag.value, flag.least, flag.most)
 		}
 	}
+	if err := o.Speculation.validate(o.IsEmbedding); err != nil {
+		return err
+	}
 	return o.Storage().Validate()
 }
 

@@ -117,7 +117,7 @@ func (s *starter) start() error {
 	if err := CheckSteps(s.running); err != nil {
 		return err
 	}
-	if err := warmUp(s.running, p, capacityOf(budget.Plan)); err != nil {
+	if err := warmUp(s.running, p, budget.capacity()); err != nil {
 		return err
 	}
 	s.phases.done("warm up")
@@ -173,7 +173,7 @@ func (s *starter) tune(budget Budget) error {
 	if !tunes {
 		return nil
 	}
-	warnings, err := tuner.Tune(s.built.Program, capacityOf(budget.Plan).MaxRows)
+	warnings, err := tuner.Tune(s.built.Program, budget.capacity().MaxRows)
 	if err != nil {
 		return err
 	}
@@ -198,7 +198,7 @@ func (s *starter) allocate(planned Budget) (Budget, error) {
 	const smallestPoolTokens = 256
 	budget := planned
 	for {
-		running, err := s.device.Start(s.built.Program, capacityOf(budget.Plan))
+		running, err := s.device.Start(s.built.Program, budget.capacity())
 		if err == nil {
 			s.running = running
 			break
