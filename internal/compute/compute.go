@@ -57,13 +57,16 @@ func (c Capacity) Validate() error {
 	if min(c.MaxRows, c.Lanes, c.ContextTokens, c.PoolSlots) < 1 || c.HostSlots < 0 {
 		return fmt.Errorf("an engine needs at least one row, lane, position and slot, not %+v", c)
 	}
+	if c.DraftRows < 0 || c.DraftRows >= c.MaxRows {
+		return fmt.Errorf("an engine of %d rows cannot have %d of them for drafts", c.MaxRows, c.DraftRows)
+	}
 	return nil
 }
 
 // NewChecker returns the check of the batches that an engine of this capacity can run.
 func (c Capacity) NewChecker(p *program.Program) *step.Checker {
 	return step.NewChecker(step.Limits{
-		Vocab: p.Vocab, Caches: p.StepCaches(), IsEmbedding: p.EmbeddingSize() > 0, Drafts: c.DraftRows > 0,
+		Vocab: p.Vocab, Caches: p.StepCaches(), IsEmbedding: p.EmbeddingSize() > 0, DraftRows: c.DraftRows,
 		MaxRows: c.MaxRows, Lanes: c.Lanes, ContextTokens: c.ContextTokens,
 		PoolSlots: c.PoolSlots, HostSlots: c.HostSlots,
 	})

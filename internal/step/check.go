@@ -13,8 +13,8 @@ type Limits struct {
 	MaxRows, Lanes, ContextTokens int
 	PoolSlots, HostSlots          int
 	Caches                        Caches
-	// Drafts is set if the model can verify drafts.
-	Drafts bool
+	// DraftRows bounds a batch's drafts. It is 0 if the model cannot verify any.
+	DraftRows int
 	// IsEmbedding is set if the model gives hidden states in place of logits.
 	IsEmbedding bool
 }
@@ -39,7 +39,7 @@ func (c *Checker) CheckBatch(batch *Batch) error {
 			len(batch.Seqs), len(batch.Tokens), c.Lanes, c.MaxRows)
 	}
 	clear(c.laneUsed)
-	tokens := batch.Tokens
+	tokens, drafts := batch.Tokens, 0
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
 		if err := c.checkSeq(seq, tokens); err != nil {
@@ -47,6 +47,10 @@ func (c *Checker) CheckBatch(batch *Batch) error {
 		}
 		c.laneUsed[seq.Lane] = true
 		tokens = tokens[seq.Rows:]
+		drafts += len(seq.DraftKeys)
+	}
+	if drafts > c.DraftRows {
+		return fmt.Errorf("a batch has %d drafts; the model takes up to %d", drafts, c.DraftRows)
 	}
 	if len(tokens) > 0 {
 		return fmt.Errorf("a batch has %d tokens that belong to no sequence", len(tokens))
@@ -73,7 +77,7 @@ func (c *Checker) checkSeq(seq *Seq, tokens []int32) error {
 		return fmt.Errorf("a slot is outside the pool of %d", c.PoolSlots)
 	case !below(tokens[:rows], c.Vocab) && (rows > 1 || tokens[0] != LastSampled):
 		return fmt.Errorf("a token is outside the vocabulary of %d", c.Vocab)
-	case len(seq.DraftKeys) > 0 && !c.Drafts:
+	case len(seq.DraftKeys) > 0 && c.DraftRows == 0:
 		return errors.New("it has drafts, which the model cannot verify")
 	case len(seq.DraftKeys) > 0 && (!seq.Sample || len(seq.DraftKeys) >= rows):
 		return fmt.Errorf("its %d drafts need a sampling row before them", len(seq.DraftKeys))

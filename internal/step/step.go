@@ -107,6 +107,15 @@ type Seq struct {
 	Hidden bool
 }
 
+// SamplingAfter returns how to choose the token that follows so many of the sequence's drafts.
+func (s *Seq) SamplingAfter(drafts int) Sampling {
+	sampling := s.Sampling
+	if drafts > 0 {
+		sampling.Key = s.DraftKeys[drafts-1]
+	}
+	return sampling
+}
+
 // Result is what a step produced.
 type Result struct {
 	// Tokens holds, sequence by sequence, the drafts that were kept and then one more token. That one

@@ -50,7 +50,9 @@ func (e *engine) begin(batch *step.Batch) error {
 		copy(table[int(end)-len(seq.Slots):], seq.Slots)
 		e.windows.update(seq)
 		if seq.States != nil {
-			e.recurrence.sequences = append(e.recurrence.sequences, sequence{len(e.rows), int(seq.Rows), seq.States})
+			e.recurrence.sequences = append(e.recurrence.sequences, sequence{
+				firstRow: len(e.rows), rows: int(seq.Rows), drafts: len(seq.DraftKeys), states: *seq.States,
+			})
 		}
 		for position := seq.Start; position < end; position++ {
 			token := batch.Tokens[len(e.rows)]

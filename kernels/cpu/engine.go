@@ -158,6 +158,7 @@ func (e *engine) prepare() error {
 	if err != nil || e.program.Head() == nil {
 		return err
 	}
+	e.recurrence.bindReplay()
 	return e.warmUp()
 }
 

@@ -54,8 +54,9 @@ func (p *pool) readState(dst []byte, slots []int32, offset int) {
 	}
 }
 
+// writeState does nothing if there are no slots.
 func (p *pool) writeState(src []byte, slots []int32, offset int) {
-	for len(src) > 0 {
+	for slots != nil && len(src) > 0 {
 		n := copy(p.stateRun(slots, offset, len(src)), src)
 		src, offset = src[n:], offset+n
 	}

@@ -19,8 +19,11 @@ const logitTileRows = minBlockRows
 type output struct {
 	row, seq int
 	sampled  bool
-	target   int32
-	score    *step.Score // nil if none is wanted
+	// A sampled row follows so many of its sequence's drafts, and its token goes to Tokens[place].
+	drafts, place int
+	adjustment    *step.Adjustment
+	target        int32
+	score         *step.Score // nil if none is wanted
 }
 
 // result owns the arrays that its scores point into.
@@ -50,7 +53,6 @@ type outputJob struct {
 	// batch is set from Forward to Sample. outputs is in ascending order of row.
 	batch         *step.Batch
 	outputs, tile []output
-	adjustments   []*step.Adjustment // by sequence
 }
 
 func (j *outputJob) allocate(e *engine, a *allocator, hiddenCols int) {
@@ -63,23 +65,24 @@ func (j *outputJob) allocate(e *engine, a *allocator, hiddenCols int) {
 
 func (j *outputJob) current() *result { return &j.results[j.finished%len(j.results)] }
 
-// plan lists the batch's outputs and gives each its place in the result.
+// plan lists the batch's outputs and gives each the place in the result that it has if all drafts are kept.
 func (j *outputJob) plan(batch *step.Batch) {
 	j.batch = batch
 	j.outputs = j.outputs[:0]
-	var scores, top, probes int
+	var tokens, scores, top, probes int
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
 		n := len(seq.Targets)
 		if seq.Sample && seq.Logprobs {
-			n++
+			n += 1 + len(seq.DraftKeys)
 		}
+		tokens += 1 + len(seq.DraftKeys)
 		scores += n
 		top += n * int(seq.Top)
 		probes += n * len(seq.Probes)
 	}
 	r := j.current()
-	r.Tokens = resize(r.Tokens, len(batch.Seqs))
+	r.Tokens = resize(r.Tokens, tokens)
 	clear(r.Tokens)
 	r.Scores = resize(r.Scores, scores)
 	r.top = resize(r.top, top)
@@ -95,19 +98,24 @@ func (j *outputJob) plan(batch *step.Batch) {
 		probes += len(score.Probes)
 		return score
 	}
-	row := 0
+	row, place := 0, 0
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
+		first := len(j.outputs)
 		for n, target := range seq.Targets {
 			j.outputs = append(j.outputs, output{row: row + int(seq.TargetRow) + n, seq: i, target: target, score: nextScore(seq)})
 		}
 		row += int(seq.Rows)
-		if seq.Sample {
-			out := output{row: row - 1, seq: i, sampled: true}
+		for drafts := 0; seq.Sample && drafts <= len(seq.DraftKeys); drafts++ {
+			out := output{row: row - 1 - len(seq.DraftKeys) + drafts, seq: i, sampled: true, drafts: drafts, place: place + drafts}
 			if seq.Logprobs {
 				out.score = nextScore(seq)
 			}
 			j.outputs = append(j.outputs, out)
+		}
+		place += 1 + len(seq.DraftKeys)
+		if len(seq.DraftKeys) > 0 { // Targets may be among the drafts' rows.
+			slices.SortStableFunc(j.outputs[first:], func(a, b output) int { return a.row - b.row })
 		}
 		if seq.Hidden {
 			j.outputs = append(j.outputs, output{row: row - 1, seq: i})
@@ -127,6 +135,8 @@ func (e *engine) Sample(adjustments []step.Adjustment) error {
 		j.copyHidden()
 	} else {
 		j.useLogits(adjustments)
+		j.dropRejectedDrafts()
+		e.recurrence.replay(j.batch, j.current().KeptDrafts)
 	}
 	j.batch = nil
 	j.finished++
@@ -142,10 +152,16 @@ func (j *outputJob) copyHidden() {
 }
 
 func (j *outputJob) useLogits(adjustments []step.Adjustment) {
-	j.adjustments = resize(j.adjustments, len(j.batch.Seqs))
-	clear(j.adjustments)
-	for i := range adjustments {
-		j.adjustments[adjustments[i].Seq] = &adjustments[i]
+	for i := range j.outputs {
+		out := &j.outputs[i]
+		// The adjustment of a sequence that does not sample has no use.
+		for len(adjustments) > 0 && int(adjustments[0].Seq) < out.seq {
+			adjustments = adjustments[1:]
+		}
+		if out.sampled && len(adjustments) > 0 && int(adjustments[0].Seq) == out.seq && int(adjustments[0].Drafts) == out.drafts {
+			out.adjustment = &adjustments[0]
+			adjustments = adjustments[1:]
+		}
 	}
 	for j.tile = range slices.Chunk(j.outputs, j.tileRows) {
 		for i, out := range j.tile {
@@ -168,8 +184,8 @@ func (j *outputJob) Do(worker, first, end int) {
 		}
 		sampler.Pad(logits)
 		if out.sampled {
-			token = sampler.Choose(logits, seq.Sampling, j.adjustments[out.seq])
-			j.current().Tokens[out.seq], j.lastSampled[seq.Lane] = token, token
+			token = sampler.Choose(logits, seq.SamplingAfter(out.drafts), out.adjustment)
+			j.current().Tokens[out.place] = token
 		}
 		if out.score != nil {
 			sampler.Score(out.score, logits, token, seq.Probes)

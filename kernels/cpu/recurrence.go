@@ -29,13 +29,18 @@ type recurrenceJob struct {
 	gates   simd.Rows
 	noBias  [runChannels]float32
 	scratch []*recurrenceScratch
+	// draftInputs has an entry for each layer.
+	draftInputs      []draftInputs
+	replayOperations []func()
 }
 
-// sequence is the rows [firstRow, firstRow+rows) of the batch.
+// sequence is the rows [firstRow, firstRow+rows) of the batch. The last of them may be drafts.
 type sequence struct {
-	firstRow, rows int
-	states         *step.States
+	firstRow, rows, drafts int
+	states                 step.States
 }
+
+func (seq *sequence) endRow() int { return seq.firstRow + seq.rows }
 
 type recurrenceScratch struct {
 	panel    []float32
@@ -52,6 +57,12 @@ func (j *recurrenceJob) allocate(e *engine, a *allocator) {
 		return
 	}
 	j.gates = a.rows(e.capacity.MaxRows, 2*j.kind.ValueHeads)
+	for range j.kind.Cache.Layers {
+		j.draftInputs = append(j.draftInputs, draftInputs{
+			channels: a.rows(e.capacity.DraftRows, j.kind.Channels()),
+			gates:    a.rows(e.capacity.DraftRows, 2*j.kind.ValueHeads),
+		})
+	}
 	for range e.team.Size() {
 		s := &recurrenceScratch{panel: allocate[float32](a, j.kind.KeySize*e.simd.PanelWidth())}
 		for tap := range s.inputs {
@@ -72,17 +83,34 @@ func (j *recurrenceJob) eachPart(parts int, do func(s *recurrenceScratch, seq *s
 	return func() { j.team.Run(parts*len(j.sequences), 1, job) }
 }
 
-// stop returns the sequence's i-th state to write, and the row before which that is due. The last one is To.
+// stops counts the runs of rows into which the states to write cut the sequence.
+func (seq *sequence) stops() int { return len(seq.states.Saves) + 1 + min(seq.drafts, 1) }
+
+// stop returns the end of the i-th run, and the state to write there. To is written before the drafts, and
+// none after them.
 func (seq *sequence) stop(i int) (endRow int, slots []int32) {
-	if saves := seq.states.Saves; i < len(saves) {
+	switch saves := seq.states.Saves; {
+	case i < len(saves):
 		return seq.firstRow + int(saves[i].Row) + 1, saves[i].Slots
+	case i == len(saves):
+		return seq.endRow() - seq.drafts, seq.states.To
 	}
-	return seq.firstRow + seq.rows, seq.states.To
+	return seq.endRow(), nil
 }
 
 func (j *recurrenceJob) bindConvolve(op *program.Convolve) func() {
+	src := j.tensors[op.Src.Tensor].From(0, op.Src.FirstCol)
+	convolve := j.convolve(op, src)
+	return func() {
+		j.keepDrafts(j.draftInputs[op.Layer].channels, src, j.kind.Channels())
+		convolve()
+	}
+}
+
+// convolve returns the operation with src in place of its Src.
+func (j *recurrenceJob) convolve(op *program.Convolve, src simd.Rows) func() {
 	const history = program.ConvolutionTaps - 1
-	dst, src := j.tensors[op.Dst], j.tensors[op.Src.Tensor]
+	dst := j.tensors[op.Dst]
 	weights, biases := j.vectors[op.Weights], j.vectors[op.Bias]
 	channels := j.kind.Channels()
 	return j.eachPart(ceilDiv(channels, runChannels), func(s *recurrenceScratch, seq *sequence, run int) {
@@ -97,11 +125,11 @@ func (j *recurrenceJob) bindConvolve(op *program.Convolve) func() {
 			j.home.readState(offheap.Bytes(s.inputs[tap][:count]), seq.states.From, offsetOf(tap))
 		}
 		row := seq.firstRow
-		for i := range len(seq.states.Saves) + 1 {
+		for i := range seq.stops() {
 			end, slots := seq.stop(i)
 			for ; row < end; row++ {
 				out := dst.row(row)[first:][:count]
-				j.simd.Narrow(s.inputs[history], src.row(row)[op.Src.FirstCol+first:][:count])
+				j.simd.Narrow(s.inputs[history], src.Row(row, channels)[first:][:count])
 				j.simd.Convolve(out, &s.inputs, weights[first:], channels, bias)
 				if j.kind.Delta {
 					j.scaleHeads(out, first)
@@ -157,11 +185,20 @@ func (j *recurrenceJob) bindGates(op *program.Recur) func() {
 }
 
 func (j *recurrenceJob) bindRecur(op *program.Recur) func() {
+	fillGates, recur := j.bindGates(op), j.recur(op, j.gates)
+	return func() {
+		fillGates()
+		j.keepDrafts(j.draftInputs[op.Layer].gates, j.gates, 2*j.kind.ValueHeads)
+		recur()
+	}
+}
+
+// recur returns the operation for gates that have been filled.
+func (j *recurrenceJob) recur(op *program.Recur, rowGates simd.Rows) func() {
 	kind, width := j.kind, j.simd.PanelWidth()
 	dst, src, skips := j.tensors[op.Dst], j.tensors[op.Src], j.vectors[op.Skips]
 	firstQuery, firstKey, firstValue := kind.FirstCols()
-	fillGates := j.bindGates(op)
-	recur := j.eachPart(kind.ValueCols()/width, func(s *recurrenceScratch, seq *sequence, panel int) {
+	return j.eachPart(kind.ValueCols()/width, func(s *recurrenceScratch, seq *sequence, panel int) {
 		column := panel * width
 		head := column / kind.ValueSize
 		keyCol := head / kind.Group() * kind.KeySize
@@ -170,14 +207,14 @@ func (j *recurrenceJob) bindRecur(op *program.Recur) func() {
 		offset := op.MatrixOffset() + panel*len(bytes)
 
 		j.home.readState(bytes, seq.states.From, offset)
-		row, lastRow := seq.firstRow, seq.firstRow+seq.rows-1
+		row, lastRow := seq.firstRow, seq.endRow()-1
 		if kind.Delta {
 			j.simd.Recall(&s.recalled, s.panel, keyOf(row))
 		}
-		for i := range len(seq.states.Saves) + 1 {
+		for i := range seq.stops() {
 			end, slots := seq.stop(i)
 			for ; row < end; row++ {
-				inputs, gates := src.row(row), j.gates.Row(row, 2*kind.ValueHeads)
+				inputs, gates := src.row(row), rowGates.Row(row, 2*kind.ValueHeads)
 				s.token = simd.Token{
 					Query: inputs[firstQuery+keyCol:], Key: keyOf(row), Value: inputs[firstValue+column:], Out: dst.row(row)[column:],
 					Decay: gates[head], Strength: gates[kind.ValueHeads+head],
@@ -191,10 +228,6 @@ func (j *recurrenceJob) bindRecur(op *program.Recur) func() {
 			j.home.writeState(bytes, slots, offset)
 		}
 	})
-	return func() {
-		fillGates()
-		recur()
-	}
 }
 
 func (e *engine) bindGatedNorm(op *program.GatedNorm) func() {

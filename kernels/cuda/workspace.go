@@ -180,5 +180,8 @@ func checkCapacity(c compute.Capacity) error {
 		return fmt.Errorf("%d slots, %d host slots, %d positions or %d rows a step are more than the kernels can count",
 			c.PoolSlots, c.HostSlots, c.ContextTokens, c.MaxRows)
 	}
+	if c.DraftRows > 0 {
+		return fmt.Errorf("CUDA cannot verify %d drafts, or any; use --device cpu", c.DraftRows)
+	}
 	return c.Validate()
 }

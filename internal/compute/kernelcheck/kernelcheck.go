@@ -119,5 +119,8 @@ func wait(model step.Model) (*step.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &step.Result{Tokens: slices.Clone(result.Tokens), Scores: step.CloneScores(result.Scores), Hidden: slices.Clone(result.Hidden)}, nil
+	return &step.Result{
+		Tokens: slices.Clone(result.Tokens), KeptDrafts: slices.Clone(result.KeptDrafts),
+		Scores: step.CloneScores(result.Scores), Hidden: slices.Clone(result.Hidden), FromGraph: result.FromGraph,
+	}, nil
 }

@@ -57,7 +57,7 @@ func New(options Options) *Model {
 			Vocab: info.Vocab, Lanes: info.MaxRunning, ContextTokens: info.ContextTokens,
 			MaxRows:   info.ChunkTokens + info.MaxRunning + info.DraftRows,
 			PoolSlots: info.PoolTokens, HostSlots: info.HostTokens,
-			Caches: info.Caches, Drafts: info.DraftRows > 0, IsEmbedding: info.EmbeddingSize > 0,
+			Caches: info.Caches, DraftRows: info.DraftRows, IsEmbedding: info.EmbeddingSize > 0,
 		}),
 		memory: memory{pool: make([]cell, info.PoolTokens), stateUses: map[int32]stateUse{}},
 		lanes:  make([]lane, info.MaxRunning),
