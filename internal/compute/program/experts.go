@@ -23,6 +23,10 @@ type Experts struct {
 	Activation   Activation
 	// Adds starts the sum from what Dst holds, such as the output of a shared expert.
 	Adds bool
+	// The stacks of a rank may hold only some of the router's experts: those from FirstExpert on. Rows
+	// choose and weigh among all experts as usual, and the sum leaves out the choices of the others.
+	// A row with no choice here gets zeros, or with Adds keeps what it has.
+	FirstExpert int
 }
 
 // Routing is the rule by which a row's logits choose and weigh experts. Ties go to the lower index.
@@ -50,8 +54,11 @@ const LeastScoreSum = 1e-20
 // Name implements Op.
 func (*Experts) Name() string { return "Experts" }
 
-// Count returns the number of experts.
-func (o *Experts) Count() int { return len(o.GateUp.Matrices) }
+// Count returns the number of experts that a row chooses from.
+func (o *Experts) Count() int { return o.Router.Rows() }
+
+// Held returns the number of experts in the stacks.
+func (o *Experts) Held() int { return len(o.GateUp.Matrices) }
 
 // Width returns the number of activations within an expert.
 func (o *Experts) Width() int { return o.Down.First().Cols() }
@@ -73,8 +80,10 @@ func (o *Experts) validate(p *Program) error {
 	switch {
 	case down.Gated || o.Router.Gated:
 		return errors.New("only an expert's first matrix can be gated")
-	case len(o.Down.Matrices) != o.Count() || o.Router.Rows() != o.Count():
-		return fmt.Errorf("it has %d first and %d second matrices, and a router for %d", o.Count(), len(o.Down.Matrices), o.Router.Rows())
+	case len(o.Down.Matrices) != o.Held() || o.Held() != o.Count() && !p.Rank.IsPart():
+		return fmt.Errorf("it has %d first and %d second matrices, and a router for %d", o.Held(), len(o.Down.Matrices), o.Count())
+	case o.FirstExpert < 0 || o.FirstExpert+o.Held() > o.Count():
+		return fmt.Errorf("it cannot hold %d of %d experts from expert %d on", o.Held(), o.Count(), o.FirstExpert)
 	case gateUp.Outputs() != down.Cols() || gateUp.Cols() != down.Rows():
 		return fmt.Errorf("an expert goes from %d to %d columns, and then from %d to %d", gateUp.Cols(), gateUp.Outputs(), down.Cols(), down.Rows())
 	}

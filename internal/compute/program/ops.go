@@ -45,6 +45,9 @@ type Factor float32
 func (f Factor) Value() float32 { return cmp.Or(float32(f), 1) }
 
 // Embed sets each row of Residual to its token's row of Table, times Scale.
+//
+// A rank's Table has the Program.VocabRows tokens from Program.FirstToken on. Any other token gets
+// zeros, and a Reduce follows.
 type Embed struct {
 	Residual Tensor
 	Table    *weight.Matrix
@@ -60,8 +63,8 @@ func (o *Embed) Operands() Operands {
 }
 
 func (o *Embed) validate(p *Program) error {
-	if o.Table.Gated || o.Table.Rows() < p.Vocab {
-		return fmt.Errorf("its table is gated, or has %d rows for %d tokens", o.Table.Rows(), p.Vocab)
+	if o.Table.Gated || o.Table.Rows() < p.VocabRows() {
+		return fmt.Errorf("its table is gated, or has %d rows for %d tokens", o.Table.Rows(), p.VocabRows())
 	}
 	return p.needCols(o.Table.Cols(), o.Residual)
 }
@@ -238,6 +241,10 @@ func (*OutputRowsOnly) validate(*Program) error { return nil }
 
 // Logits projects the rows that sample or are scored onto the vocabulary, in float32 and in tiles of
 // bounded size.
+//
+// A rank's Head has the Program.VocabRows tokens from Program.FirstToken on. The ranks gather each tile on
+// their devices, side by side in rank order, and ignore the columns from Program.Vocab on. Each then has
+// whole rows, and adjusts, samples and scores them as a single device does. So each knows the sampled ids.
 type Logits struct {
 	Hidden Tensor
 	Head   *weight.Matrix
@@ -254,8 +261,8 @@ func (o *Logits) Operands() Operands {
 }
 
 func (o *Logits) validate(p *Program) error {
-	if o.Head.Gated || o.Head.Rows() != p.Vocab {
-		return fmt.Errorf("its matrix is gated, or has %d rows for %d tokens", o.Head.Rows(), p.Vocab)
+	if o.Head.Gated || o.Head.Rows() != p.VocabRows() {
+		return fmt.Errorf("its matrix is gated, or has %d rows for %d tokens", o.Head.Rows(), p.VocabRows())
 	}
 	return p.needCols(o.Head.Cols(), o.Hidden)
 }

@@ -29,6 +29,8 @@ type Program struct {
 	Recurrence *Recurrence
 	// Ops run in order. A program that samples ends with Logits, and one that embeds with HiddenStates.
 	Ops []Op
+	// Rank is set if the program is one device's part of a model.
+	Rank Rank
 }
 
 // NewTensor adds an activation buffer.
@@ -123,7 +125,7 @@ func (p *Program) Validate() error {
 			return fmt.Errorf("tensor %d has %d columns", i, spec.Cols)
 		}
 	}
-	if err := cmp.Or(p.validateCaches(), p.validateRecurrence()); err != nil {
+	if err := cmp.Or(p.Rank.validate(), p.validateCaches(), p.validateRecurrence()); err != nil {
 		return err
 	}
 	for _, a := range p.Attentions {
