@@ -50,11 +50,16 @@ func (t *Tree) victim() (*Node, int) {
 		t.counters.BadVictims++
 		return oldest, len(oldest.pages)
 	}
+	return n, t.pagesWithin(n, maxTokens)
+}
+
+// pagesWithin turns a policy's limit on what a victim loses into pages.
+func (t *Tree) pagesWithin(n *Node, maxTokens int) int {
 	if maxTokens <= 0 || maxTokens >= n.Tokens() {
-		return n, len(n.pages)
+		return len(n.pages)
 	}
 	pageTokens := t.config.PageSize * t.config.TokensPerID
-	return n, (maxTokens + pageTokens - 1) / pageTokens
+	return (maxTokens + pageTokens - 1) / pageTokens
 }
 
 // drop takes the last pages of an unlocked, childless node of either tier out of the tree.
@@ -94,4 +99,5 @@ func (t *Tree) drop(n *Node, pages int) {
 	if !n.host || n.parent.parent == nil {
 		t.settle(n.parent)
 	}
+	t.settleOnHost(n.parent)
 }

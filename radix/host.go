@@ -23,20 +23,20 @@ func (t *Tree) smallestOffload() (pages int) {
 	return min(offloadTokens/(t.config.PageSize*t.config.TokensPerID), t.config.Pages/16)
 }
 
-// makeHostRoom drops the oldest contents of the host tier until so many pages are free. If it reports
+// makeHostRoom evicts from the host tier until so many pages are free. If it reports
 // false, no unlocked host node is left.
 func (t *Tree) makeHostRoom(pages int) bool {
 	for t.hostPool.FreePages() < pages {
-		n, hasNode := t.onHost.oldest()
+		n, limit := t.hostVictim()
 		var a *attachment
 		if oldest := t.hostAttachments.Front(); oldest != nil {
 			a = oldest.Value.(*attachment)
 		}
 		switch {
-		case a != nil && (!hasNode || a.useOrder <= n.useOrder):
+		case a != nil && (n == nil || a.useOrder <= n.useOrder):
 			t.dropAttachment(a)
-		case hasNode:
-			t.drop(n, min(pages-t.hostPool.FreePages(), len(n.pages)))
+		case n != nil:
+			t.drop(n, min(pages-t.hostPool.FreePages(), limit))
 		default:
 			return false
 		}
@@ -44,9 +44,12 @@ func (t *Tree) makeHostRoom(pages int) bool {
 	return true
 }
 
-// offload moves the last pages of an evictable node to the host tier, whose oldest contents make way.
-// If it reports false, no unlocked host node is left, so the node has no children.
+// offload moves the last pages of an evictable node to the host tier, and makes room for them there.
+// If it reports false, the node has no children: the policy declined it, or no unlocked host node is left.
 func (t *Tree) offload(n *Node, pages int) bool {
+	if t.config.HostPages == 0 || n.childCount == 0 && !t.ShouldStore(HostTier, n) {
+		return false
+	}
 	if !t.makeHostRoom(pages) {
 		return false
 	}
@@ -64,6 +67,7 @@ func (t *Tree) offload(n *Node, pages int) bool {
 	n.Data = nil
 	t.onHost.push(n)
 	t.emit(Insert, n, nil)
+	t.settleOnHost(n)
 	n.parent.deviceChildren--
 	t.settle(n.parent)
 	return true
@@ -107,8 +111,10 @@ func (t *Tree) restoreNodes(r *Request, nodes []*Node) {
 
 // promote gives a locked host node, whose parent is on the device, device pages in place of its own.
 func (t *Tree) promote(r *Request, n *Node, pages []int32) {
-	t.emit(Evict, n, nil)
+	t.tellHostPolicy(Promote, n, r)
+	t.tellListeners(Event{Kind: Evict, Now: t.now, Node: n, Tokens: n.Tokens(), Host: true})
 	t.hostPool.Return(n.pages)
+	n.Data = nil
 	n.pages = slices.Clone(pages)
 	n.host = false
 	n.parent.deviceChildren++

@@ -59,6 +59,7 @@ type usage struct {
 	hits, priority   int
 	// promptEnd is the length of the longest prompt among the requests that came through.
 	promptEnd int
+	labels    *Labels
 }
 
 func (n *Node) end() int { return n.start + len(n.ids) }

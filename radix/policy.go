@@ -6,7 +6,8 @@ import (
 )
 
 // Policy decides what leaves the device's cache when room is needed. It is called from one
-// goroutine, and learns all it knows from events; those of the host tier are kept from it.
+// goroutine, and learns all it knows from events; those of the host tier are kept from it. To govern
+// the lower tiers too, it also implements [StoreFilter] or [HostEvictor].
 //
 // A policy cannot corrupt the cache: if it names anything but an evictable node, the tree takes the
 // node that has been evictable longest instead, and counts the fault.
@@ -50,6 +51,9 @@ const (
 	Release
 	// Clear says that the tree was flushed. Policies never see it: each flush starts a new one.
 	Clear
+	// Promote says that Node, which Request has locked, leaves the host tier for the device. Only the
+	// host tier's policy sees it, in place of the Evict that listeners see.
+	Promote
 )
 
 // Event is one change to the tree.
@@ -58,7 +62,7 @@ type Event struct {
 	// Now is the time on the tree's clock, which is virtual in a replay.
 	Now  time.Duration
 	Node *Node
-	// Request is set for Admit, Hit, Release and the device's Insert.
+	// Request is set for Admit, Hit, Release, Promote and the device's Insert.
 	Request *Request
 	// Tokens is the size of what an Evict takes, and otherwise the node's.
 	Tokens int

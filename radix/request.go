@@ -20,6 +20,8 @@ type Prompt struct {
 	// SaveAt lists the lengths of the prefixes at which later prompts are expected to resume, the likeliest
 	// first. Only a model that forgets needs them.
 	SaveAt []int
+	// Labels may be nil. The tree keeps it, so it must not change.
+	Labels *Labels
 }
 
 // Request is a running request's hold on the tree, from Acquire to Release. Its positions are:
@@ -140,6 +142,7 @@ func (t *Tree) touch(r *Request) {
 	for n := r.node; n != nil; n = n.parent {
 		n.lastUse = t.now
 		n.useOrder = t.useOrder
+		n.labels = r.prompt.Labels
 		n.priority = max(n.priority, r.prompt.Priority)
 		n.promptEnd = max(n.promptEnd, len(r.prompt.IDs))
 	}
@@ -282,7 +285,7 @@ func (t *Tree) descend(r *Request, ids []int32) {
 		ids: slices.Clone(ids), pages: slices.Clone(private[:len(ids)/size]), locks: 1,
 		usage: usage{
 			created: t.now, lastUse: t.now, useOrder: t.useOrder,
-			priority: r.prompt.Priority, promptEnd: len(r.prompt.IDs),
+			priority: r.prompt.Priority, promptEnd: len(r.prompt.IDs), labels: r.prompt.Labels,
 		},
 	}
 	parent.addChild(r.node)

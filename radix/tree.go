@@ -55,6 +55,10 @@ type Tree struct {
 	secrets        maphash.Seed
 	evicted        evictionRecord
 
+	// These are nil unless the policy governs the lower tiers.
+	storeFilter StoreFilter
+	hostPolicy  Policy
+
 	// leaves lists the evictable nodes. onHost lists the unlocked host nodes in the order in which
 	// they came, which puts every child before its parent.
 	leaves, onHost nodeList
@@ -114,9 +118,7 @@ func New(config Config) *Tree {
 func (t *Tree) Clear() {
 	t.now = t.config.Clock()
 	t.reset()
-	for _, listener := range t.config.Listeners {
-		listener.Observe(Event{Kind: Clear, Now: t.now})
-	}
+	t.tellListeners(Event{Kind: Clear, Now: t.now})
 }
 
 func (t *Tree) reset() {
@@ -128,7 +130,7 @@ func (t *Tree) reset() {
 	t.attachments = queue{}
 	t.hostAttachments.Init()
 	t.windowUse, t.stateUse = PageUse{}, PageUse{}
-	t.policy = t.config.NewPolicy()
+	t.startPolicy()
 	t.spaces = map[Namespace]*space{}
 	t.evicted = evictionRecord{}
 	t.unlockedPages = 0
@@ -162,7 +164,13 @@ func (t *Tree) publish(event Event) {
 	event.Now = t.now
 	if !event.Host {
 		t.policy.Observe(event)
+	} else if t.hostPolicy != nil {
+		t.hostPolicy.Observe(event)
 	}
+	t.tellListeners(event)
+}
+
+func (t *Tree) tellListeners(event Event) {
 	for _, listener := range t.config.Listeners {
 		listener.Observe(event)
 	}
@@ -217,6 +225,9 @@ func (t *Tree) lock(n *Node) {
 	case n.locks > 1:
 	case n.host:
 		n.unlink()
+		if n.childCount == 0 {
+			t.tellHostPolicy(Locked, n, nil)
+		}
 	default:
 		t.unlockedPages -= len(n.pages)
 		if n.Evictable() {

@@ -126,7 +126,7 @@ func (s *Scheduler) start(r *request) {
 	if r.usesTree() {
 		r.hold = s.tree.Acquire(&r.cursor, radix.Prompt{
 			Namespace: r.namespace(), IDs: r.Prompt, Priority: r.Priority, Arrival: r.arrival,
-			Repeat: r.admitted || r.Uncounted, SaveAt: s.savePoints(r),
+			Repeat: r.admitted || r.Uncounted, SaveAt: s.savePoints(r), Labels: (*radix.Labels)(r.Labels),
 		})
 	}
 	// The host tier holds the end of a match, of which a model that forgets may use only a part.

@@ -64,6 +64,15 @@ type Request struct {
 	// BypassCache keeps the request from reading or writing the cache. The choices of one prompt still share its KV.
 	BypassCache bool
 	Priority    int
+	// Labels is nil if the client gave none.
+	Labels *Labels
+}
+
+// Labels are the request's conversation, turn and type, as radix.Labels describes them.
+type Labels struct {
+	Conversation uint64
+	Turn         int
+	Type         string
 }
 
 // Sampling holds a request's sampling parameters. The zero value is greedy with no penalties.

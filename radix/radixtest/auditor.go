@@ -19,6 +19,9 @@ type choice struct {
 	maxTokens int
 }
 
+// declined stands in a choice for a refusal to store the node.
+const declined = -1
+
 // futureKind stands for a kind of event that a later release adds.
 const futureKind radix.EventKind = 255
 
@@ -27,10 +30,15 @@ type auditor struct {
 	factory radix.Factory
 	config  []byte
 	choices []choice
+	// calls counts those of Victim.
+	calls int
 
 	// The rest begins anew with each flush.
 	policy radix.Policy
-	// resident holds the nodes on the device.
+	// onHost marks the auditor of the host tier's policy, and host is that auditor if there is one.
+	onHost bool
+	host   *auditor
+	// resident holds the nodes in the auditor's tier.
 	resident map[*radix.Node]bool
 	evicted  []weak.Pointer[radix.Node]
 }
@@ -49,6 +57,28 @@ func (a *auditor) restart() radix.Policy {
 	return a
 }
 
+func (a *auditor) HostPolicy() radix.Policy {
+	evictor, ok := a.policy.(radix.HostEvictor)
+	if !ok {
+		return nil
+	}
+	policy := evictor.HostPolicy()
+	if policy == nil {
+		return nil
+	}
+	a.host = &auditor{policy: policy, onHost: true, resident: map[*radix.Node]bool{}}
+	return a.host
+}
+
+func (a *auditor) ShouldStore(tier radix.Tier, n *radix.Node, now time.Duration) bool {
+	filter, ok := a.policy.(radix.StoreFilter)
+	if !ok || filter.ShouldStore(tier, n, now) {
+		return true
+	}
+	a.choices = append(a.choices, choice{n.Hash(), declined})
+	return false
+}
+
 func (a *auditor) Observe(e radix.Event) {
 	a.policy.Observe(e)
 	switch {
@@ -57,6 +87,8 @@ func (a *auditor) Observe(e radix.Event) {
 		a.policy.Observe(radix.Event{Kind: futureKind, Now: e.Now, Node: e.Node, Tokens: e.Tokens})
 	case e.Kind == radix.Split:
 		a.resident[e.Node.Parent()] = true
+	case e.Kind == radix.Promote:
+		delete(a.resident, e.Node)
 	case e.Kind == radix.Evict && e.Whole():
 		delete(a.resident, e.Node)
 		a.evicted = append(a.evicted, weak.Make(e.Node))
@@ -64,6 +96,7 @@ func (a *auditor) Observe(e radix.Event) {
 }
 
 func (a *auditor) Victim(now time.Duration) (*radix.Node, int) {
+	a.calls++
 	n, maxTokens := a.policy.Victim(now)
 	var named string
 	switch {
@@ -73,9 +106,11 @@ func (a *auditor) Victim(now time.Duration) (*radix.Node, int) {
 		named = "a root"
 	case !a.resident[n]:
 		named = "a node that has left the cache"
+	case a.onHost && !n.EvictableOnHost():
+		named = "a locked or inner node"
 	case n.Children() > 0:
 		named = "an inner node"
-	case !n.Evictable():
+	case !a.onHost && !n.Evictable():
 		named = "a locked node"
 	case maxTokens < 0:
 		named = fmt.Sprintf("a limit of %d tokens", maxTokens)
@@ -83,7 +118,11 @@ func (a *auditor) Victim(now time.Duration) (*radix.Node, int) {
 		a.choices = append(a.choices, choice{n.Hash(), maxTokens})
 		return n, maxTokens
 	}
-	panic(violation{fmt.Errorf("call %d of Victim named %s", len(a.choices)+1, named)})
+	method := "Victim"
+	if a.onHost {
+		method = "the host tier's Victim"
+	}
+	panic(violation{fmt.Errorf("call %d of %s named %s", a.calls, method, named)})
 }
 
 // checkMemory allows for a queue that deletes lazily, and so holds on to some nodes for a while.

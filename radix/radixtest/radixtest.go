@@ -19,6 +19,9 @@ import (
 //   - make the same choices when it is shown the same events again;
 //   - let go of evicted nodes. It may remember their hashes.
 //
+// The same holds for the policy that a [radix.HostEvictor] gives the host tier, and for the answers of a
+// [radix.StoreFilter].
+//
 // Check says nothing of hit rates or speed: radish replay measures those.
 func Check(factory radix.Factory, config []byte) error {
 	for _, s := range scenarios {
@@ -62,5 +65,8 @@ func audit(s scenario, factory radix.Factory, config []byte) (choices []choice, 
 		err = a.checkMemory()
 	}
 	runtime.KeepAlive(tree)
+	if a.host != nil {
+		return append(a.choices, a.host.choices...), err
+	}
 	return a.choices, err
 }

@@ -158,3 +158,28 @@ func TestEveryScenarioEvictsAndTogetherTheyShowEveryEvent(t *testing.T) {
 		t.Errorf("%d resumed requests, %d trims and %d returns from the host", repeats, trims, returnsFromHost)
 	}
 }
+
+// tiered is LRU on the device, with another policy for the host tier.
+type tiered struct {
+	radix.Policy
+	host radix.Policy
+}
+
+func (p tiered) HostPolicy() radix.Policy { return p.host }
+
+func (tiered) ShouldStore(_ radix.Tier, n *radix.Node, _ time.Duration) bool {
+	return n.Labels().Type != "search"
+}
+
+func TestTheHostTiersPolicyIsCheckedToo(t *testing.T) {
+	check := func(host flawed) error {
+		return Check(func([]byte) (radix.Policy, error) { return tiered{radix.NewLRU(), new(host)}, nil }, nil)
+	}
+	if err := check(flawed{}); err != nil {
+		t.Error(err)
+	}
+	missesLocks := flawed{ignores: func(_ *flawed, e radix.Event) bool { return e.Kind == radix.Locked }}
+	if err := check(missesLocks); err == nil || !strings.Contains(err.Error(), "the host tier's Victim named") {
+		t.Errorf("a host policy that misses locks: got %v", err)
+	}
+}

@@ -94,6 +94,10 @@ func (t *traffic) invent() *request {
 		shared := []int{len(earlier.prompt.IDs), len(earlier.ids), t.random.IntN(len(earlier.ids))}[t.random.IntN(3)]
 		r.prompt.Namespace, r.ids = earlier.prompt.Namespace, slices.Clone(earlier.ids[:shared])
 	}
+	// Some requests have no labels, as some clients give none.
+	if turn := len(r.ids) % 8; turn > 0 {
+		r.prompt.Labels = &radix.Labels{Conversation: uint64(r.ids[0]) + 1, Turn: turn, Type: []string{"", "text", "search"}[turn%3]}
+	}
 	add := func(count int) {
 		for range count {
 			r.ids = append(r.ids, t.random.Int32N(1000))
