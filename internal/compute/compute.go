@@ -76,7 +76,11 @@ func (c Capacity) NewChecker(p *program.Program) *step.Checker {
 type Engine interface {
 	step.Model
 	step.HostTier
+	step.HostMemory
 	Probe
+	// Arithmetic lists all that decides the bytes in the slots, apart from the program, its weights and
+	// the device's 16-bit type. It is the same at each start that computes the same bytes.
+	Arithmetic() []string
 	// Facts reports what Start chose and measured.
 	Facts() []kernels.Fact
 	Close() error

@@ -23,6 +23,10 @@ type Engine struct {
 	Info  wire.Info
 	Model step.Model
 	Host  step.HostTier
+	// Memory is that of Host.
+	Memory step.HostMemory
+	// Identity lists all that decides the bytes in the slots. It is set only if Options.DigestDir is.
+	Identity []string
 	// Drafter is set if a model drafts.
 	Drafter step.Drafter
 
@@ -41,7 +45,7 @@ func OpenWatched(options Options, log *zap.Logger, watch func(Status)) (*Engine,
 	if log == nil {
 		log = zap.NewNop()
 	}
-	s := &starter{options: options, log: log, phases: phases{log, time.Now()}, watch: watch}
+	s := &starter{options: options, log: log, phases: phases{log, time.Now()}, watch: watch, identity: newIdentity(options)}
 	if err := options.Validate(); err != nil {
 		return nil, err
 	}
@@ -68,6 +72,7 @@ func OpenWatched(options Options, log *zap.Logger, watch func(Status)) (*Engine,
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", options.Dir, err)
 	}
+	s.identity.addModel("target", options.Dir, s.files)
 	if err := s.openDevice(); err != nil {
 		return nil, err
 	}

@@ -52,6 +52,8 @@ type Options struct {
 	// HostTier asks for a host tier of HostSizeGB, or else of HostRatio times the pool.
 	HostTier              bool
 	HostRatio, HostSizeGB float64
+	// DigestDir asks for the engine's Identity, and is the folder that remembers the digests of weights.
+	DigestDir string
 
 	Speculation Speculation
 }

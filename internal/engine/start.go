@@ -37,7 +37,8 @@ type starter struct {
 	config  *model.Config
 	built   *model.Model
 	// files is nil for dummy weights.
-	files *checkpoint.Checkpoint
+	files    *checkpoint.Checkpoint
+	identity identity
 
 	log    *zap.Logger
 	phases phases
@@ -123,10 +124,15 @@ func (s *starter) start() error {
 	s.phases.done("warm up")
 
 	s.Info = budget.info(s.device.Info(), s.built)
+	if err := s.identify(); err != nil {
+		return err
+	}
 	s.Model, s.Host = s.running, s.running
+	s.Memory = s.running
 	if s.Info.Device == "cpu" {
 		s.async = step.Async(s.running)
 		s.Model, s.Host = s.async, s.async
+		s.Memory = s.async.MemoryOf(s.running)
 	}
 	if features := compute.FeaturesOf(s.device); features != nil {
 		features.OnChange = nil

@@ -19,6 +19,8 @@ type AsyncModel struct {
 	done     chan outcome
 	stopped  chan struct{}
 	restored atomic.Int64
+	// offloaded counts the calls of Offload that have completed.
+	offloaded atomic.Int64
 
 	// results are used in turn: one for each open step, and one that the caller is still reading.
 	results [3]Result
@@ -101,8 +103,27 @@ func (a *AsyncModel) Wait() (*Result, error) {
 // Offload implements HostTier.
 func (a *AsyncModel) Offload(slots, hostSlots []int32) error {
 	slots, hostSlots = slices.Clone(slots), slices.Clone(hostSlots)
-	a.jobs <- func() error { return a.model.Offload(slots, hostSlots) }
+	a.jobs <- func() error {
+		if err := a.model.Offload(slots, hostSlots); err != nil {
+			return err
+		}
+		a.offloaded.Add(1)
+		return nil
+	}
 	return nil
+}
+
+// MemoryOf returns the wrapped model's memory, with the offloads counted as this one completes them.
+func (a *AsyncModel) MemoryOf(model HostMemory) HostMemory { return asyncMemory{model, a} }
+
+type asyncMemory struct {
+	HostMemory
+	async *AsyncModel
+}
+
+func (m asyncMemory) Offloaded() (int, error) {
+	_, err := m.async.Restored() // It reports a failure of any job.
+	return int(m.async.offloaded.Load()), err
 }
 
 // Restore implements HostTier.

@@ -172,6 +172,16 @@ func (c *Checker) CheckMove(slots, hostSlots []int32) error {
 	return nil
 }
 
+// CheckHostBytes checks the arguments of HostMemory's reads and writes, and returns the number of slots.
+// Any goroutine may call it.
+func (c *Checker) CheckHostBytes(bytes, slotBytes, first int) (slots int, err error) {
+	slots = bytes / slotBytes
+	if bytes%slotBytes != 0 || first < 0 || first+slots > c.HostSlots {
+		return 0, fmt.Errorf("%d bytes from host slot %d are not whole slots of %d bytes among the %d", bytes, first, slotBytes, c.HostSlots)
+	}
+	return slots, nil
+}
+
 // below reports whether every value is in [0, limit).
 func below(values []int32, limit int) bool {
 	for _, value := range values {

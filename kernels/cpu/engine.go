@@ -39,8 +39,9 @@ type engine struct {
 	// home is the pool whose slots also hold windows and states.
 	home       *pool
 	attentions []*attentionJob
-	restores   int
 	workers    []*worker
+	// offloads and restores count the moves to and from the host tier.
+	offloads, restores int
 
 	// rows describes the batch being computed.
 	rows []row

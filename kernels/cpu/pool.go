@@ -154,6 +154,8 @@ func (e *engine) move(slots, hostSlots []int32, restoring bool) error {
 	}
 	if restoring {
 		e.restores++
+	} else {
+		e.offloads++
 	}
 	return nil
 }

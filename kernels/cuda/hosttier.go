@@ -23,6 +23,10 @@ type hostTier struct {
 	// drained[i] is reached when offload buffer i may be filled again.
 	drained    [offloadBuffers]nvidia.Event
 	nextBuffer int
+	// offloads counts the calls of Offload, and offloaded those known to have completed. completes[i] is
+	// how many have once drained[i] is reached.
+	offloads, offloaded int
+	completes           [offloadBuffers]int
 	// handOver passes a point of the steps' stream to the copy stream.
 	handOver nvidia.Event
 
@@ -94,6 +98,8 @@ func (e *engine) Offload(slots, hostSlots []int32) error {
 		t.nextBuffer = (t.nextBuffer + 1) % offloadBuffers
 		slots, hostSlots = slots[count:], hostSlots[count:]
 	}
+	t.offloads++
+	t.completes[(t.nextBuffer+offloadBuffers-1)%offloadBuffers] = t.offloads
 	return e.tierErr()
 }
 

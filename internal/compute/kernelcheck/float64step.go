@@ -2,6 +2,7 @@ package kernelcheck
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"slices"
 
@@ -44,6 +45,15 @@ func (s plainSlot) clone() plainSlot {
 func (e *plainEngine) Facts() []kernels.Fact { return nil }
 
 func (e *plainEngine) Close() error { return nil }
+
+// The reference is never served, so no disk tier asks for its bytes.
+var errNoBytes = errors.New("the float64 device keeps its slots as numbers, not as bytes")
+
+func (e *plainEngine) Arithmetic() []string             { return []string{"float64"} }
+func (e *plainEngine) Offloaded() (int, error)          { return 0, errNoBytes }
+func (e *plainEngine) HostSlotBytes() int               { return int(e.program.SlotBytes()) }
+func (e *plainEngine) ReadHostSlots([]byte, int) error  { return errNoBytes }
+func (e *plainEngine) WriteHostSlots([]byte, int) error { return errNoBytes }
 
 func (e *plainEngine) Write(t program.Tensor, values []float32) error {
 	for i, value := range values {

@@ -45,6 +45,7 @@ var errLFSPointer = errors.New("is a Git LFS pointer, not the weights")
 type Checkpoint struct {
 	files   []*os.File
 	tensors map[string]entry
+	index   weightMap
 }
 
 // Open opens the weights in a folder.
@@ -61,7 +62,7 @@ func Open(dir string) (*Checkpoint, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s %w", dir, err)
 	}
-	c := &Checkpoint{tensors: map[string]entry{}}
+	c := &Checkpoint{tensors: map[string]entry{}, index: index}
 	for _, shard := range shards {
 		if err := c.add(dir, shard, index); err != nil {
 			c.Close()

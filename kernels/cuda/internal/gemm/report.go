@@ -35,6 +35,19 @@ func (p *Plan) String() string {
 	return text
 }
 
+// Arithmetic is equal for plans that give equal bits with the same kernels. All tiles do, and cuBLASLt's
+// algorithms are told apart by their probes.
+func (p *Plan) Arithmetic() string {
+	shape := fmt.Sprintf("%#v", p.shape)
+	switch {
+	case p.planner.Nondeterministic:
+		return shape + " in any order"
+	case slices.ContainsFunc(p.choices, func(c choice) bool { return c.Method.isOwn() }):
+		return shape + " as the tiles do"
+	}
+	return fmt.Sprintf("%s by cuBLASLt %s, with the probe %s", shape, p.planner.Lt.Version, p.choices[0].Bits)
+}
+
 // acceptableLoss is the share of a product's time that equal bits may cost without a warning.
 const acceptableLoss = 0.10
 
