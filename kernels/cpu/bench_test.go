@@ -2,6 +2,7 @@ package cpu_test
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"slices"
 	"testing"
@@ -63,6 +64,29 @@ func BenchmarkStep(b *testing.B) {
 			b.ReportMetric(float64(len(batch.Tokens))/seconds[len(seconds)/2], "median-tokens/s")
 			b.ReportMetric(float64(len(batch.Tokens))/seconds[0], "best-tokens/s")
 		})
+	}
+}
+
+// BenchmarkVerify times one sequence's step with several numbers of drafts. They take turns, so that a
+// change in the machine's speed touches all alike.
+func BenchmarkVerify(b *testing.B) {
+	const context, prompt = 512, 200
+	dir, storage := benchmarkedModel(b)
+	engine := loadStored(b, openDevice(b, cpu.Options{}, simd.Paths()[0]), dir, storage, 1, context)
+	runStep(b, engine, batchOf(1, context, 0, prompt))
+	seconds := map[int][]float64{}
+	for b.Loop() {
+		for _, rows := range []int{1, 2, 3, 4, 5, 7, 9, 12, 13, 16} {
+			batch := batchOf(1, context, prompt, rows)
+			batch.Seqs[0].DraftKeys = make([]uint64, rows-1)
+			start := time.Now()
+			runStep(b, engine, batch)
+			seconds[rows] = append(seconds[rows], time.Since(start).Seconds())
+		}
+	}
+	for rows, times := range seconds {
+		slices.Sort(times)
+		b.ReportMetric(1e3*times[len(times)/2], fmt.Sprintf("ms/%02d-rows", rows))
 	}
 }
 

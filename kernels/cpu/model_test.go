@@ -45,7 +45,9 @@ func loadStored(tb testing.TB, device compute.Device, dir string, storage model.
 	m, err := model.Build(config, weights)
 	must(tb, err)
 	must(tb, compute.LoadWeights(device, m.Program))
-	engine, err := device.Start(m.Program, compute.Capacity{Lanes: lanes, ContextTokens: context, MaxRows: min(lanes*context, 4096), PoolSlots: lanes * context})
+	engine, err := device.Start(m.Program, compute.Capacity{
+		Lanes: lanes, ContextTokens: context, MaxRows: min(lanes*context, 4096), DraftRows: min(context-1, step.MaxDrafts), PoolSlots: lanes * context,
+	})
 	must(tb, err)
 	tb.Cleanup(func() { must(tb, engine.Close()) })
 	return engine
