@@ -20,6 +20,7 @@ func checkKernels(device compute.Device, p *program.Program, options Options) er
 	defer reference.Close()
 	for _, shape := range kernelcheck.Short(p) {
 		shape.VaryingBits = options.AllowNondeterministic
+		shape.Drafts = options.Speculation.Algorithm != ""
 		if err := kernelcheck.FirstFailure(kernelcheck.Run(compute.Untimed(device), reference, shape)); err != nil {
 			return compute.AsFault(fmt.Errorf("the kernel check failed on %s: %w", device.Info().Name, err))
 		}

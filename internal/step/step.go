@@ -107,6 +107,9 @@ type Seq struct {
 	Hidden bool
 }
 
+// Decodes reports whether the sequence has one row apart from its drafts.
+func (s *Seq) Decodes() bool { return int(s.Rows) == 1+len(s.DraftKeys) }
+
 // SamplingAfter returns how to choose the token that follows so many of the sequence's drafts.
 func (s *Seq) SamplingAfter(drafts int) Sampling {
 	sampling := s.Sampling

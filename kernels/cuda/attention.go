@@ -39,7 +39,7 @@ func shapeOf(work *pieces.Plan) attentionShape {
 // bytes returns the size of its lists.
 func (s attentionShape) bytes() int {
 	return s.decodePieces*nvidia.SizeOf[source.DecodePiece]() + s.prefillPieces*nvidia.SizeOf[source.Piece]() +
-		(s.members+s.merges)*nvidia.SizeOf[source.Merge]()
+		s.members*nvidia.SizeOf[source.Member]() + s.merges*nvidia.SizeOf[source.Merge]()
 }
 
 func headsOf(kind *program.Attention) source.Heads {

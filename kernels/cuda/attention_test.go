@@ -26,6 +26,8 @@ type attentionRig struct {
 	slots     []int32
 	// branch gives lanes different keys at a position. Without it they all share one context.
 	branch func(lane, position int) int
+	// verifies makes drafts of all of a sequence's rows but the first.
+	verifies bool
 }
 
 const storedKeys = 307
@@ -63,6 +65,9 @@ func (r *attentionRig) apply(runs [][2]int, ops ...program.Op) []float32 {
 	var queries []float32
 	for lane, run := range runs {
 		seq := step.Seq{Lane: int32(lane), Start: int32(run[0]), Rows: int32(run[1])}
+		if r.verifies {
+			seq.Sample, seq.DraftKeys = true, make([]uint64, run[1]-1)
+		}
 		for position := range run[0] + run[1] {
 			key := position%5 + position/97
 			if r.branch != nil {

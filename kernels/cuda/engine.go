@@ -33,9 +33,11 @@ type engine struct {
 	// recurrence is nil in a program without one.
 	recurrence *recurrence
 	sampling   source.Sampling
-	movers     source.Movers
-	graphs     graphs
-	tier       *hostTier
+	// accept is nil unless the capacity has drafts.
+	accept *nvidia.Kernel
+	movers source.Movers
+	graphs graphs
+	tier   *hostTier
 
 	// narrowed says, during a step, which tensors have moved to their narrow buffers.
 	narrowed []bool

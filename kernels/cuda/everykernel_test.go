@@ -38,6 +38,7 @@ func TestEveryKernelIsLaunched(t *testing.T) {
 	check(t, kernelcheck.FirstFailure(kernelcheck.Run(compute.Untimed(d), kernelcheck.Float64(kernels.BF16), quantised)))
 	for _, shape := range kernelcheck.Families() {
 		shape.Brief = true
+		shape.Drafts = shape.Recurrence.Delta
 		shape.Rows = min(shape.Rows, 40)
 		check(t, kernelcheck.FirstFailure(kernelcheck.Run(compute.Untimed(d), kernelcheck.Float64(kernels.BF16), shape)))
 	}

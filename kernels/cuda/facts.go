@@ -20,6 +20,9 @@ func (e *engine) Facts() []kernels.Fact {
 		fact("prefill graphs", "%s", e.prefillGraphReport()),
 		fact("cost of equal bits", "%s", e.costReport()),
 	}
+	if verify := e.graphs.verify; len(verify) > 0 {
+		facts = append(facts, fact("verification graphs", "%d, for steps of up to %d rows", len(verify), verify[len(verify)-1].rows))
+	}
 	seen := map[*gemm.Plan]bool{}
 	for o := range e.compiled.products {
 		if !seen[o.plan] {

@@ -36,14 +36,17 @@ type recurrence struct {
 	runs      []source.Run
 	stops     []source.Stop
 	stretches []source.Stretch
+	// drafts lists the rows that are drafts.
+	drafts []int32
 }
 
 // recurrentShape counts the recurrent layers' work in a step.
-type recurrentShape struct{ runs, stops, stretches int }
+type recurrentShape struct{ runs, stops, stretches, drafts int }
 
 // bytes returns the size of its lists.
 func (s recurrentShape) bytes() int {
-	return s.runs*nvidia.SizeOf[source.Run]() + s.stops*nvidia.SizeOf[source.Stop]() + s.stretches*nvidia.SizeOf[source.Stretch]()
+	return s.runs*nvidia.SizeOf[source.Run]() + s.stops*nvidia.SizeOf[source.Stop]() + s.stretches*nvidia.SizeOf[source.Stretch]() +
+		s.drafts*wordBytes
 }
 
 // mostRecurrentWork bounds a step of so many rows and sequences.
@@ -51,7 +54,7 @@ func mostRecurrentWork(p *program.Program, rows, seqs int) recurrentShape {
 	if p.Recurrence == nil {
 		return recurrentShape{}
 	}
-	return recurrentShape{runs: seqs, stops: rows + seqs, stretches: seqs + (rows-seqs)/source.ConvolveRows}
+	return recurrentShape{runs: seqs, stops: rows + seqs, stretches: seqs + (rows-seqs)/source.ConvolveRows, drafts: rows}
 }
 
 // mostSaves is as many as a step has rows, or as the pool holds states.
@@ -91,12 +94,14 @@ func (e *engine) sendStates(s *openStep) {
 		return
 	}
 	r.runs, r.stops, r.stretches = r.runs[:0], r.stops[:0], r.stretches[:0]
+	r.drafts = r.drafts[:0]
 	var firstRow int32
+	verifications := s.verifications
 	nextSave := laneLists * e.capacity.Lanes
 	for i := range s.batch.Seqs {
 		seq := &s.batch.Seqs[i]
 		states := seq.States
-		run := source.Run{FirstRow: firstRow, Rows: seq.Rows, From: source.NoState, FirstStop: int32(len(r.stops)), Stops: int32(len(states.Saves) + 1)}
+		run := source.Run{FirstRow: firstRow, Rows: seq.Rows, From: source.NoState, FirstStop: int32(len(r.stops))}
 		if states.From != nil {
 			run.From = e.laneList(s, seq.Lane, states.From, states.To)
 		}
@@ -105,7 +110,18 @@ func (e *engine) sendStates(s *openStep) {
 			r.stops = append(r.stops, source.Stop{End: save.Row + 1, List: int32(nextSave)})
 			nextSave++
 		}
-		r.stops = append(r.stops, source.Stop{End: seq.Rows, List: e.laneList(s, seq.Lane, states.To, states.From)})
+		to := source.Stop{End: seq.Rows - int32(len(seq.DraftKeys)), List: e.laneList(s, seq.Lane, states.To, states.From)}
+		r.stops = append(r.stops, to)
+		if to.End < seq.Rows {
+			r.stops = append(r.stops, source.Stop{End: seq.Rows, List: source.NoState})
+			verifications[0].FirstDraft = int32(len(r.drafts))
+			verifications[0].List = to.List
+			verifications = verifications[1:]
+		}
+		for row := to.End; row < seq.Rows; row++ {
+			r.drafts = append(r.drafts, firstRow+row)
+		}
+		run.Stops = int32(len(r.stops)) - run.FirstStop
 		r.runs = append(r.runs, run)
 		firstRow += seq.Rows
 	}
@@ -116,7 +132,7 @@ func (e *engine) sendStates(s *openStep) {
 			r.stretches = append(r.stretches, source.Stretch{Run: int32(i), First: first})
 		}
 	}
-	s.shape.recurrent = recurrentShape{runs: len(r.runs), stops: len(r.stops), stretches: len(r.stretches)}
+	s.shape.recurrent = recurrentShape{runs: len(r.runs), stops: len(r.stops), stretches: len(r.stretches), drafts: len(r.drafts)}
 }
 
 // laneList returns the number of a lane's list with these slots. If it has none, one that does not hold keep gets them.
@@ -159,11 +175,15 @@ func (e *engine) sliceOf(s program.Slice) (nvidia.Ptr, int32) {
 
 func (e *engine) queueConvolve(o *program.Convolve, s *shape) {
 	kind, k := o.Recurrence, e.recurrence.kernels.Convolve
+	kept := e.drafts.layers[o.Layer]
 	args := source.ConvolveArgs{
 		To: e.tensors[o.Dst].all, Weights: e.device.vectors[o.Weights], Bias: e.device.vectors[o.Bias],
-		Work: s.at.recurrentWork, States: e.statesAt(o.HistoryOffset()), Channels: int32(kind.Channels()),
+		Work: s.at.recurrentWork, States: e.statesAt(o.HistoryOffset()), Channels: int32(kind.Channels()), DraftInputs: kept.channels,
 	}
 	args.From, args.FromStride = e.sliceOf(o.Src)
+	if s.replaysDrafts {
+		args.From, args.FromStride = kept.channels, args.Channels
+	}
 	if kind.Delta {
 		args.QueryChannels, args.UnitChannels = int32(kind.KeyCols()), int32(2*kind.KeyCols())
 	}
@@ -174,16 +194,21 @@ func (e *engine) queueConvolve(o *program.Convolve, s *shape) {
 func (e *engine) queueRecur(o *program.Recur, s *shape) {
 	kind, k := o.Recurrence, e.recurrence.kernels.Recur
 	src := e.tensors[o.Src].all
+	kept := e.drafts.layers[o.Layer]
 	queries, keys, values := kind.FirstCols()
 	args := source.RecurArgs{
 		To: e.tensors[o.Dst].all, Queries: src.Add(2 * queries), Keys: src.Add(2 * keys), Values: src.Add(2 * values),
 		StepBias: e.device.vectors[o.StepBias], LogRates: e.device.vectors[o.LogRates], Skips: e.device.vectors[o.Skips],
-		Work: s.at.recurrentWork, States: e.statesAt(o.MatrixOffset()),
+		Work: s.at.recurrentWork, States: e.statesAt(o.MatrixOffset()), DraftGates: kept.gates,
 		Channels: int32(kind.Channels()), Heads: int32(kind.ValueHeads), Group: int32(kind.Group()),
 	}
 	args.Steps, args.StepStride = e.sliceOf(o.Steps)
 	if kind.Delta {
 		args.Strengths, args.StrengthStride = e.sliceOf(o.Strengths)
+	}
+	if s.replaysDrafts {
+		args.Steps, args.StepStride = kept.gates, 2*args.Heads
+		args.Strengths, args.StrengthStride = kept.gates.Add(2*kind.ValueHeads), 2*args.Heads
 	}
 	nvidia.Launch(e.stream, k, line(min(s.recurrent.runs*kind.ValueCols()/source.RecurColumns, e.mostBlocks(k))), args)
 }

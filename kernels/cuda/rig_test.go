@@ -51,10 +51,10 @@ func openDevice(t *testing.T, options Options) *device {
 // smallSizes has the heads of the generic suite's first shape, so that they share compiled kernels.
 var smallSizes = testprogram.Sizes{Heads: 6, KVHeads: 2, Vocab: 4099}
 
-type limits struct{ rows, lanes, context, slots, hostSlots int }
+type limits struct{ rows, lanes, context, slots, hostSlots, drafts int }
 
 func (l limits) capacity() compute.Capacity {
-	return compute.Capacity{MaxRows: l.rows, Lanes: l.lanes, ContextTokens: l.context, PoolSlots: l.slots, HostSlots: l.hostSlots}
+	return compute.Capacity{MaxRows: l.rows, Lanes: l.lanes, ContextTokens: l.context, PoolSlots: l.slots, HostSlots: l.hostSlots, DraftRows: l.drafts}
 }
 
 // start loads those of a program's weights that the device lacks, and starts it.

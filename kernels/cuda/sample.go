@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -34,9 +35,11 @@ func (e *engine) Sample(adjustments []step.Adjustment) error {
 		}
 		e.queueScores(&s.shape, tile, count)
 	}
+	e.queueAccept(&s.shape)
 	e.queueDownload(s.results[:s.resultWords*wordBytes], e.results)
 	e.stream.Record(s.done)
 	e.stream.Record(s.doneAsleep)
+	e.replayKeptDrafts(&s.shape)
 	return e.stream.Err()
 }
 
@@ -44,7 +47,7 @@ func (e *engine) Sample(adjustments []step.Adjustment) error {
 // It returns the room that is left.
 func (e *engine) queueAdjusted(s *openStep, adjustments []step.Adjustment, room []byte, tile, count int) []byte {
 	for first, end := tile, tile+count; first < end; {
-		rows, used := packAdjustments(room, adjustments, s.samplerSeqs[first:end], step.MaskWords(e.program.Vocab))
+		rows, used := packAdjustments(room, adjustments, s.samplingRows[first:end], step.MaskWords(e.program.Vocab))
 		if rows == 0 {
 			_ = e.stream.Sync() // The stream keeps the error.
 			room = s.adjustments
@@ -58,17 +61,19 @@ func (e *engine) queueAdjusted(s *openStep, adjustments []step.Adjustment, room 
 	return room
 }
 
-// packAdjustments writes a record for each sequence, and then the edits and masks of as many leading
+// packAdjustments writes a record for each row, and then the edits and masks of as many leading
 // ones as fit. It returns how many that is, and the bytes used.
-func packAdjustments(room []byte, adjustments []step.Adjustment, seqs []int32, maskWords int) (rows, used int) {
-	used = len(seqs) * nvidia.SizeOf[source.Adjustment]()
+func packAdjustments(room []byte, adjustments []step.Adjustment, sampling []samplingRow, maskWords int) (rows, used int) {
+	used = len(sampling) * nvidia.SizeOf[source.Adjustment]()
 	if used > len(room) {
 		return 0, 0
 	}
 	records := nvidia.View[source.Adjustment](room[:used])
-	for row, seq := range seqs {
+	for row, wanted := range sampling {
 		records[row] = source.Adjustment{}
-		i, found := slices.BinarySearchFunc(adjustments, seq, func(a step.Adjustment, seq int32) int { return int(a.Seq - seq) })
+		i, found := slices.BinarySearchFunc(adjustments, wanted, func(a step.Adjustment, r samplingRow) int {
+			return int(cmp.Or(a.Seq-r.seq, a.Drafts-r.drafts))
+		})
 		if !found {
 			continue
 		}
@@ -84,7 +89,7 @@ func packAdjustments(room []byte, adjustments []step.Adjustment, seqs []int32, m
 			used += copy(room[used:], mask)
 		}
 	}
-	return len(seqs), used
+	return len(sampling), used
 }
 
 // queueSample samples outputs [first, first+count), of the tile of logits that starts at output `tile`.
@@ -133,13 +138,12 @@ func (e *engine) Wait() (*step.Result, error) {
 	e.resultWords = append(e.resultWords[:0], nvidia.View[int32](s.results)[:s.resultWords]...)
 	r := &e.result
 	r.FromGraph = s.replayed
-	r.Tokens = slices.Grow(r.Tokens[:0], len(s.batch.Seqs))[:len(s.batch.Seqs)]
-	clear(r.Tokens)
-	for i, seq := range s.samplerSeqs {
-		r.Tokens[seq] = e.resultWords[i]
-	}
+	s.collectTokens(r, e.resultWords)
 	r.Scores = r.Scores[:0]
 	for _, scoring := range s.scores {
+		if s.followsRejectedDraft(r, scoring) {
+			continue
+		}
 		words := e.resultWords[scoring.Result:][:scoreWords(int(scoring.Top), int(scoring.ProbeCount))]
 		pairs := nvidia.View[step.Logprob](nvidia.Bytes(words[:2+2*scoring.Top]))
 		score := step.Score{Logprob: pairs[0]}

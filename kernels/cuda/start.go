@@ -95,6 +95,12 @@ func (e *engine) loadKernels() (err error) {
 	if err != nil {
 		return err
 	}
+	if e.capacity.DraftRows > 0 {
+		e.accept, err = library.Accept()
+		if err != nil {
+			return err
+		}
+	}
 	e.movers, err = library.Movers()
 	return err
 }

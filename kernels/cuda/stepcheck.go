@@ -65,6 +65,9 @@ func (e *engine) compareCheckSteps(mode launchMode, want []checkedStep) error {
 		if !bytes.Equal(nvidia.Bytes(got[i].hidden), nvidia.Bytes(want[i].hidden)) {
 			return fmt.Errorf("%s gives other hidden states %v than %v", want[i].name, mode, oneAtATime)
 		}
+		if len(got[i].sampled) != len(want[i].sampled) {
+			return fmt.Errorf("%s gives %d tokens %v, but %d %v", want[i].name, len(got[i].sampled), mode, len(want[i].sampled), oneAtATime)
+		}
 		for row, w := range want[i].sampled {
 			g := got[i].sampled[row]
 			if g.Token != w.Token || math.Float32bits(g.Value) != math.Float32bits(w.Value) {
@@ -89,7 +92,7 @@ func (e *engine) runCheckSteps(mode launchMode) (steps []checkedStep, err error)
 	}()
 	for _, batch := range batches {
 		checked := checkedStep{name: fmt.Sprintf("a step of %d rows in %d sequences", len(batch.Tokens), len(batch.Seqs))}
-		result, err := kernelcheck.Step(e, batch, nil)
+		result, err := kernelcheck.Step(e, batch, rejectLastDrafts(batch))
 		if err != nil {
 			return nil, fmt.Errorf("%s fails %v: %w", checked.name, mode, err)
 		}
@@ -102,8 +105,8 @@ func (e *engine) runCheckSteps(mode launchMode) (steps []checkedStep, err error)
 	return steps, nil
 }
 
-// checkBatches returns short prefills, and then a prompt and decode steps that all continue it. Stale data
-// must not look right, so each step has other tokens than the last, and shift moves the prompts' slots.
+// checkBatches returns short prefills, and then a prompt, and decode and verification steps that all continue it.
+// Stale data must not look right, so each step has other tokens than the last, and shift moves the prompts' slots.
 func (e *engine) checkBatches(shift int) (batches []*step.Batch) {
 	// The prompt passes the first segment's end, so that attention has pieces to merge.
 	promptRows, mostLanes, mostShortRows := source.SegmentKeys+16, e.capacity.Lanes, prefillGraphRows
@@ -117,6 +120,9 @@ func (e *engine) checkBatches(shift int) (batches []*step.Batch) {
 	mostLanes = min(mostLanes, c.Lanes, c.MaxRows, max(1, (c.PoolSlots-caches.StateSlots)/laneSlots))
 	pool := compute.DividePool(e.program, c.PoolSlots, mostLanes+1)
 	promptRows = min(promptRows, c.MaxRows, c.ContextTokens-1, pool.Tokens-mostLanes)
+	if c.DraftRows > 0 { // The drafts need positions and slots too.
+		promptRows = min(promptRows, max(c.ContextTokens-1-step.MaxDrafts, c.ContextTokens/2), pool.Tokens/2)
+	}
 	stateOf := func(index int) []int32 { return pool.State((index + shift) % pool.States) }
 	// add takes each sequence from the prompt's state to one of its own.
 	add := func(batch *step.Batch) {
@@ -177,5 +183,70 @@ func (e *engine) checkBatches(shift int) (batches []*step.Batch) {
 		}
 		add(decode)
 	}
+	for _, g := range e.graphs.verify {
+		lanes := max(divideUp(g.rows, 1+step.MaxDrafts), g.rows-c.DraftRows)
+		fits := lanes <= mostLanes && promptRows+divideUp(g.rows, lanes) <= c.ContextTokens && promptRows+g.rows <= pool.Tokens
+		if !fits || promptRows < 1 || g.rows == lanes || mostShortRows == 0 && g.rows > mostLanes {
+			continue
+		}
+		verify := verifyBatch(g.rows, lanes, promptSlots, nextToken)
+		add(verify)
+		after := decodeAfter(verify)
+		pool.Complete(after)
+		batches = append(batches, after)
+	}
 	return batches
+}
+
+// verifyBatch shares so many rows out among some lanes, all of which continue the prompt.
+func verifyBatch(rows, lanes int, promptSlots []int32, nextToken func() int32) *step.Batch {
+	batch := &step.Batch{Adjusted: true}
+	for lane := range lanes {
+		own := (rows + lane) / lanes
+		seq := step.Seq{
+			Lane: int32(lane), Start: int32(len(promptSlots)), Rows: int32(own), Slots: slices.Clone(promptSlots),
+			Sample: true, Logprobs: true, DraftKeys: make([]uint64, own-1),
+		}
+		for range own {
+			seq.Slots = append(seq.Slots, int32(len(promptSlots)+len(batch.Tokens)))
+			batch.Tokens = append(batch.Tokens, nextToken())
+		}
+		batch.Seqs = append(batch.Seqs, seq)
+	}
+	return batch
+}
+
+// rejectLastDrafts returns the adjustments with which each sequence keeps all its drafts but the last.
+func rejectLastDrafts(batch *step.Batch) (adjustments []step.Adjustment) {
+	tokens := batch.Tokens
+	for i, seq := range batch.Seqs {
+		drafts := tokens[int(seq.Rows)-len(seq.DraftKeys) : seq.Rows]
+		for n, draft := range drafts {
+			edit := step.Edit{Token: draft, Repetition: 1, Add: 1e30}
+			if n == len(drafts)-1 {
+				edit.Add = -edit.Add
+			}
+			adjustments = append(adjustments, step.Adjustment{Seq: int32(i), Drafts: int32(n), Edits: []step.Edit{edit}})
+		}
+		tokens = tokens[seq.Rows:]
+	}
+	return adjustments
+}
+
+// decodeAfter returns the step that takes the place of each rejected last draft. It shows the tokens and the
+// states that a verification has left on the device.
+func decodeAfter(verify *step.Batch) *step.Batch {
+	batch := &step.Batch{}
+	for _, seq := range verify.Seqs {
+		if len(seq.DraftKeys) == 0 {
+			continue
+		}
+		next := step.Seq{Lane: seq.Lane, Start: seq.Start + seq.Rows - 1, Rows: 1, Slots: seq.Slots[len(seq.Slots)-1:], Sample: true, Logprobs: true}
+		if seq.States != nil {
+			next.States = &step.States{From: seq.States.To, To: seq.States.To}
+		}
+		batch.Tokens = append(batch.Tokens, step.LastSampled)
+		batch.Seqs = append(batch.Seqs, next)
+	}
+	return batch
 }

@@ -16,11 +16,15 @@ import (
 // scored against a target.
 type shape struct {
 	rows, samples, outputs int
+	// verifications counts the sequences with drafts. It is 0 in a graph, which leaves them to Sample.
+	verifications int
 	// attentions has an entry for each kind of attention.
 	attentions []attentionShape
 	recurrent  recurrentShape
 	// decodeStores is set if decode writes the rows' KV, in place of store_kv.
 	decodeStores bool
+	// replaysDrafts makes the recurrent layers take the inputs that they have kept.
+	replaysDrafts bool
 	// gathers is set unless output i is row i.
 	gathers bool
 	// scorings is in order of output. It is empty in a graph, which leaves them to Sample.
@@ -32,7 +36,7 @@ type shape struct {
 
 // sections are the device addresses of the parts of an upload, which follow its header. Those whose
 // addresses a graph holds come first, so that they depend only on its bucket. It finds the lists through work.
-type sections struct{ work, recurrentWork, rows, samplers, lists, picks, scorings, probes nvidia.Ptr }
+type sections struct{ work, recurrentWork, rows, samplers, lists, picks, verifications, scorings, probes nvidia.Ptr }
 
 func (s sections) workOf(attention int) nvidia.Ptr {
 	return s.work.Add(attention * nvidia.SizeOf[source.AttentionWork]())
@@ -56,17 +60,18 @@ func (s *shape) place(start nvidia.Ptr, probes int) nvidia.Ptr {
 	}
 	take(s.recurrent.bytes())
 	s.at.picks = take(s.outputs * wordBytes)
+	s.at.verifications = take(s.verifications * nvidia.SizeOf[source.Verification]())
 	s.at.scorings = take(len(s.scorings) * nvidia.SizeOf[source.Scoring]())
 	s.at.probes = take(probes * wordBytes)
 	return next
 }
 
 // uploadBytes bounds an upload. A piece is all of a row's keys, or else fills a record.
-func uploadBytes(rows, seqs, records int, p *program.Program) int {
-	s := shape{rows: rows, samples: seqs, outputs: rows + seqs, recurrent: mostRecurrentWork(p, rows, seqs)}
+func uploadBytes(rows, seqs, samples, records int, p *program.Program) int {
+	s := shape{rows: rows, samples: samples, outputs: rows + samples, verifications: seqs, recurrent: mostRecurrentWork(p, rows, seqs)}
 	for _, kind := range p.Attentions {
 		s.attentions = append(s.attentions, attentionShape{
-			decodePieces: (seqs + records) * headsOf(kind).DecodePieces(1), members: seqs,
+			decodePieces: (samples + records) * headsOf(kind).DecodePieces(1), members: samples,
 			prefillPieces: rows + records, merges: rows,
 		})
 	}
@@ -87,14 +92,19 @@ type openStep struct {
 	// hidden is where the rows that go to the head are.
 	hidden nvidia.Ptr
 
-	// samplerSeqs maps each sampling output to its sequence, and picks each output to its row.
-	samplerSeqs, picks []int32
-	scorings           []source.Scoring
+	// samplingRows has an entry for each output that samples, and picks maps each output to its row.
+	samplingRows  []samplingRow
+	picks         []int32
+	verifications []source.Verification
+	scorings      []source.Scoring
 	// scores lists the same scorings in the order of the result, whose words end at resultWords.
 	scores      []source.Scoring
 	probes      []int32
 	resultWords int
 }
+
+// samplingRow is the row of a sequence that follows so many of its drafts.
+type samplingRow struct{ seq, drafts int32 }
 
 func scoreWords(top, probes int) int { return 2 + 2*top + probes }
 
@@ -104,7 +114,7 @@ func (e *engine) plan(s *openStep, batch *step.Batch) {
 	s.listOutputs(e.program.Vocab)
 	s.resultWords += len(s.picks) * hiddenBytes(e.program) / wordBytes
 	s.shape = shape{
-		rows: len(batch.Tokens), samples: len(s.samplerSeqs), outputs: len(s.picks),
+		rows: len(batch.Tokens), samples: len(s.samplingRows), outputs: len(s.picks), verifications: len(s.verifications),
 		attentions: s.shape.attentions[:0], scorings: s.scorings, mayAdjust: batch.Adjusted,
 		decodeStores: canDecodeStore(batch),
 	}
@@ -118,7 +128,7 @@ func (e *engine) plan(s *openStep, batch *step.Batch) {
 	}
 }
 
-// send queues all that the device must know of a planned batch, laid out for a decode graph if one is given.
+// send queues all that the device must know of a planned batch, laid out for a graph of whole steps if one is given.
 func (e *engine) send(s *openStep, decode *graph) {
 	s.stagedWords = 0
 	e.sendWindows(s) // It comes first, since its entries must be aligned.
@@ -175,9 +185,10 @@ func (e *engine) sendPrefixes(s *openStep) {
 }
 
 // listOutputs decides which rows get logits, and where each score goes in the result. The result
-// starts with the sampled tokens.
+// starts with the sampled tokens, and then the kept drafts of each verification.
 func (s *openStep) listOutputs(vocab int) {
-	s.samplerSeqs = s.samplerSeqs[:0]
+	s.samplingRows = s.samplingRows[:0]
+	s.verifications = s.verifications[:0]
 	s.picks = s.picks[:0]
 	s.scorings = s.scorings[:0]
 	s.scores = s.scores[:0]
@@ -186,14 +197,21 @@ func (s *openStep) listOutputs(vocab int) {
 	for i := range s.batch.Seqs {
 		seq := &s.batch.Seqs[i]
 		row += seq.Rows
-		if seq.Sample {
-			s.samplerSeqs = append(s.samplerSeqs, int32(i))
+		drafts := int32(len(seq.DraftKeys))
+		if drafts > 0 {
+			s.verifications = append(s.verifications, source.Verification{
+				FirstRow: row - drafts, Drafts: drafts, FirstSample: int32(len(s.samplingRows)), Lane: seq.Lane,
+			})
 		}
-		if seq.Sample || seq.Hidden {
+		for n := int32(0); seq.Sample && n <= drafts; n++ {
+			s.samplingRows = append(s.samplingRows, samplingRow{seq: int32(i), drafts: n})
+			s.picks = append(s.picks, row-1-drafts+n)
+		}
+		if seq.Hidden {
 			s.picks = append(s.picks, row-1)
 		}
 	}
-	s.resultWords = len(s.samplerSeqs)
+	s.resultWords = len(s.samplingRows) + len(s.verifications)
 	var sample int32
 	row = 0
 	for i := range s.batch.Seqs {
@@ -208,11 +226,11 @@ func (s *openStep) listOutputs(vocab int) {
 			add(int32(len(s.picks)), target)
 			s.picks = append(s.picks, row+seq.TargetRow+int32(t))
 		}
-		if seq.Sample && seq.Logprobs {
-			add(sample, source.SampledToken)
-			s.scorings = append(s.scorings, scoring)
-		}
-		if seq.Sample {
+		for n := 0; seq.Sample && n <= len(seq.DraftKeys); n++ {
+			if seq.Logprobs {
+				add(sample, source.SampledToken)
+				s.scorings = append(s.scorings, scoring)
+			}
 			sample++
 		}
 		if seq.Logprobs || len(seq.Targets) > 0 {
@@ -245,8 +263,8 @@ func (e *engine) fill(s *openStep) {
 		}
 	}
 	samplers := nvidia.View[source.Sampler](section(at.samplers))
-	for i, seq := range s.samplerSeqs {
-		samplers[i] = samplerOf(&batch.Seqs[seq])
+	for i, row := range s.samplingRows {
+		samplers[i] = samplerOf(&batch.Seqs[row.seq], int(row.drafts))
 	}
 	next := at.lists
 	// put appends a list, and returns how far it is from the record that locates it.
@@ -268,18 +286,23 @@ func (e *engine) fill(s *openStep) {
 	if r := e.recurrence; r != nil {
 		record = at.recurrentWork
 		nvidia.View[source.RecurrentWork](section(record))[0] = source.RecurrentWork{
-			RunCount: int32(len(r.runs)), StretchCount: int32(len(r.stretches)),
+			RunCount: int32(len(r.runs)), StretchCount: int32(len(r.stretches)), DraftCount: int32(len(r.drafts)),
 			RunsOffset: put(nvidia.Bytes(r.runs)), StopsOffset: put(nvidia.Bytes(r.stops)), StretchesOffset: put(nvidia.Bytes(r.stretches)),
+			DraftsOffset: put(nvidia.Bytes(r.drafts)),
 		}
 	}
 	copy(section(at.picks), nvidia.Bytes(s.picks))
+	copy(section(at.verifications), nvidia.Bytes(s.verifications))
 	copy(section(at.scorings), nvidia.Bytes(s.scorings))
 	copy(section(at.probes), nvidia.Bytes(s.probes))
 }
 
-func samplerOf(seq *step.Seq) source.Sampler {
-	sampling := seq.Sampling
+func samplerOf(seq *step.Seq, drafts int) source.Sampler {
+	sampling := seq.SamplingAfter(drafts)
 	sampler := source.Sampler{Key: sampling.Key, Lane: seq.Lane, TopK: max(sampling.TopK, 0)}
+	if len(seq.DraftKeys) > 0 {
+		sampler.Lane = source.NoLane
+	}
 	if sampling.FiltersByTopP() {
 		sampler.TopP = sampling.TopP
 	}

@@ -44,6 +44,7 @@ type workspace struct {
 	picked, logits nvidia.Ptr
 	logitStride    int
 	experts        expertBuffers
+	drafts         draftBuffers
 
 	// table maps each lane's positions to slots. Its rows are whole tiles of keys.
 	table       nvidia.Ptr
@@ -77,7 +78,7 @@ func newWorkspace(a allocator, p *program.Program, l compute.Capacity) workspace
 	w := workspace{
 		logitStride: roundUp(p.Vocab, octet),
 		tableStride: roundUp(l.ContextTokens, source.TileKeys),
-		records:     pieces.Records(l.MaxRows, l.ContextTokens),
+		records:     pieces.Records(l.MaxRows, l.DraftRows, l.ContextTokens),
 	}
 	var widestBytes int
 	for _, spec := range p.Tensors {
@@ -94,6 +95,7 @@ func newWorkspace(a allocator, p *program.Program, l compute.Capacity) workspace
 	tileRows := min(logitRows, gemm.Room(l.MaxRows))
 	w.picked, w.logits = a.Alloc(tileRows*widestBytes), a.Alloc(tileRows*4*w.logitStride)
 	w.experts = newExpertBuffers(a, p, l.MaxRows)
+	w.drafts = newDraftBuffers(a, p, l)
 
 	w.table = a.Alloc(l.Lanes * w.tableStride * wordBytes)
 	var mostHeads, mostQueryCols int
@@ -111,10 +113,10 @@ func newWorkspace(a allocator, p *program.Program, l compute.Capacity) workspace
 	w.recordScales = a.Alloc(w.records * mostHeads * 2 * 4)
 	w.tickets, w.lastSampled = a.Alloc(wordBytes), a.Alloc(l.Lanes*wordBytes)
 
-	seqs := min(l.Lanes, l.MaxRows)
-	w.arrivalBytes = seqs * mostHeads * wordBytes
+	seqs, samples := min(l.Lanes, l.MaxRows), mostSamples(l)
+	w.arrivalBytes = samples * mostHeads * wordBytes
 	w.arrivals = a.Alloc(w.arrivalBytes)
-	upload := uploadBytes(l.MaxRows, seqs, w.records, p)
+	upload := uploadBytes(l.MaxRows, seqs, samples, w.records, p)
 	// Room for a few long cached prefixes, and for a mask and 2,048 edits a row, or one row of any size.
 	prefixes := min(seqs*l.ContextTokens, max(2*l.ContextTokens, 1<<20)) * wordBytes
 	// And for the windows and the states of a few requests that start together.
@@ -129,8 +131,8 @@ func newWorkspace(a allocator, p *program.Program, l compute.Capacity) workspace
 		w.stateLists = a.Alloc((laneLists*l.Lanes + mostSaves(caches, l)) * caches.StateSlots * wordBytes)
 	}
 	editBytes := nvidia.SizeOf[step.Edit]()
-	adjustments := p.Vocab*editBytes + min(seqs, logitRows)*(nvidia.SizeOf[source.Adjustment]()+step.MaskWords(p.Vocab)*wordBytes+min(p.Vocab, 2048)*editBytes)
-	results := (seqs + (l.MaxRows+seqs)*scoreWords(step.MaxTop, step.MaxProbes)) * wordBytes
+	adjustments := p.Vocab*editBytes + min(samples, logitRows)*(nvidia.SizeOf[source.Adjustment]()+step.MaskWords(p.Vocab)*wordBytes+min(p.Vocab, 2048)*editBytes)
+	results := (samples + seqs + (l.MaxRows+samples)*scoreWords(step.MaxTop, step.MaxProbes)) * wordBytes
 	results = max(results, seqs*hiddenBytes(p))
 	w.upload, w.adjustments, w.results = a.Alloc(upload), a.Alloc(adjustments), a.Alloc(results)
 	for i := range w.host {
@@ -168,6 +170,9 @@ func (s sizer) WorkspaceBytes(p *program.Program, capacity compute.Capacity) int
 	}
 	for _, cache := range p.Caches {
 		t.deviceBytes += int64(cache.Layers) * graphBytes
+		if capacity.DraftRows > 0 {
+			t.deviceBytes += int64(cache.Layers) * graphBytes / 2 // There are up to half as many more graphs.
+		}
 		if cache.Kind == program.Full {
 			t.deviceBytes += int64(cache.Layers) * granule // Each layer's pool is rounded up too.
 		}
@@ -179,9 +184,6 @@ func checkCapacity(c compute.Capacity) error {
 	if max(c.PoolSlots, c.HostSlots, 2*c.ContextTokens, 2*c.MaxRows*scoreWords(step.MaxTop, step.MaxProbes)) > math.MaxInt32 {
 		return fmt.Errorf("%d slots, %d host slots, %d positions or %d rows a step are more than the kernels can count",
 			c.PoolSlots, c.HostSlots, c.ContextTokens, c.MaxRows)
-	}
-	if c.DraftRows > 0 {
-		return fmt.Errorf("CUDA cannot verify %d drafts, or any; use --device cpu", c.DraftRows)
 	}
 	return c.Validate()
 }

@@ -23,8 +23,9 @@ unusable, or the model that you name does not fit.
   --bench              Also time decode and prefill steps on random weights, beside the floor
                        that the device's measured bandwidth and arithmetic allow.
   --cases LIST         Time these steps, each written BATCHxNEWxCONTEXT, where NEW is 1 for
-                       decode or the context for prefill: 32x1x576,1x512x512. A fourth number
-                       is a prefix that the batch shares: 32x1x2176x2048
+                       decode, 2 to 16 to verify drafts, or the context for prefill:
+                       32x1x576,1x4x576,1x512x512. A fourth number is a prefix that the
+                       batch shares: 32x1x2176x2048
   --card NAME          Open no device, and size the model for l4, gb10, rtxpro or h100: its
                        weights, its pool, and the least time that a decode step can take.
   --model-path MODEL   A folder or a hub id, whose weights are neither read nor downloaded, or

@@ -179,6 +179,7 @@ func (d *doctor) chooseCases(device compute.Device, s subject, ceilings kernels.
 	for _, c := range cases {
 		grown := compute.Capacity{
 			MaxRows:       max(capacity.MaxRows, c.Batch*c.NewTokens),
+			DraftRows:     max(capacity.DraftRows, c.Batch*c.drafts()),
 			Lanes:         max(capacity.Lanes, c.Batch),
 			ContextTokens: max(capacity.ContextTokens, c.ContextTokens),
 		}
@@ -242,12 +243,15 @@ func timeSteps(running step.Model, p *program.Program, capacity compute.Capacity
 	for i := range first.Seqs {
 		first.Seqs[i].Sample = p.Head() != nil
 		first.Seqs[i].Sampling = step.Sampling{Temperature: 0.7, TopP: 0.9, Key: step.NoiseKey(1, i, c.ContextTokens)}
+		if first.Seqs[i].Sample {
+			first.Seqs[i].DraftKeys = make([]uint64, c.drafts())
+		}
 	}
 	later := &step.Batch{Tokens: slices.Clone(first.Tokens), Seqs: slices.Clone(first.Seqs)}
-	if c.NewTokens == 1 {
-		for i := range later.Seqs {
+	for i := range later.Seqs {
+		later.Seqs[i].Slots = later.Seqs[i].Slots[c.ContextTokens-c.NewTokens:]
+		if c.NewTokens == 1 {
 			later.Tokens[i] = step.LastSampled
-			later.Seqs[i].Slots = later.Seqs[i].Slots[c.ContextTokens-1:]
 		}
 	}
 	pool.Complete(first)

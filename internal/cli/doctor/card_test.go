@@ -79,7 +79,7 @@ func TestACardsPlanShowsHowThePoolIsShared(t *testing.T) {
 
 func TestTheBenchmarkGivesRecurrencesShare(t *testing.T) {
 	var out strings.Builder
-	options := Options{Model: testmodel.Family(t, "nemotron-moe").Dir, Bench: true, Cases: []Case{{2, 1, 9, 0}, {1, 5, 5, 0}}}
+	options := Options{Model: testmodel.Family(t, "nemotron-moe").Dir, Bench: true, Cases: []Case{{2, 1, 9, 0}, {1, 5, 5, 0}, {1, 4, 9, 0}}}
 	options.Engine.Device = "cpu"
 	if err := Run(t.Context(), options, &out); err != nil {
 		t.Fatal(err)

@@ -55,8 +55,9 @@ func (d *doctor) checkKernels(device compute.Device) error {
 	shapes := d.shapes()
 	d.heading(fmt.Sprintf("Kernels against %s, at %d shapes", reference.Info().Name, len(shapes)))
 	var results []kernelcheck.Result
-	for _, shape := range shapes {
+	for i, shape := range shapes {
 		shape.VaryingBits = d.Engine.AllowNondeterministic
+		shape.Drafts = i == 0 || !d.simulated()
 		// Only a model's real matrices are worth timing. They then get the kernels that a server would.
 		checked := compute.Untimed(device)
 		if strings.HasPrefix(shape.Name, realLayer) {

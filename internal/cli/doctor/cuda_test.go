@@ -38,7 +38,7 @@ func TestCUDABenchmarkStepsRun(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var out strings.Builder
-	d := &doctor{Options: Options{Model: testmodel.Tiny(t, "llama"), Cases: []Case{{2, 1, 40, 0}, {1, 9, 9, 0}}}, out: &out}
+	d := &doctor{Options: Options{Model: testmodel.Tiny(t, "llama"), Cases: []Case{{2, 1, 40, 0}, {1, 9, 9, 0}, {1, 4, 40, 0}}}, out: &out}
 	if err := d.findSubjects(t.Context()); err != nil {
 		t.Fatal(err)
 	}
@@ -51,7 +51,7 @@ func TestCUDABenchmarkStepsRun(t *testing.T) {
 	if err := d.benchSubject(device, d.subjects[0], kernels.Ceilings{BytesPerSecond: 1e12, FLOPsPerSecond: 1e14}); err != nil {
 		t.Fatal(err)
 	}
-	expectLines(t, out.String(), `^  decode, batch 2, context 40 +\d`, `^  prefill, batch 1, 9 tokens +\d`)
+	expectLines(t, out.String(), `^  decode, batch 2, context 40 +\d`, `^  prefill, batch 1, 9 tokens +\d`, `^  verify 4 rows, batch 1, context 40 +\d`)
 }
 
 func TestCUDAModelsThatForgetAreCheckedAndTimed(t *testing.T) {

@@ -45,13 +45,13 @@ func TestTheReportHasDeviceBudgetKernelsAndTimes(t *testing.T) {
 	var out strings.Builder
 	options := Options{
 		Model: dir, Engine: engine.Options{Device: "cpu", MaxTotalTokens: 1000},
-		Bench: true, Cases: []Case{{3, 1, 40, 0}, {2, 24, 24, 0}, {4096, 1, 1 << 20, 0}},
+		Bench: true, Cases: []Case{{3, 1, 40, 0}, {2, 24, 24, 0}, {2, 4, 40, 0}, {4096, 1, 1 << 20, 0}},
 	}
 	if err := Run(t.Context(), options, &out); err != nil {
 		t.Fatal(err, "\n", out.String())
 	}
 	expectLines(t, out.String(), `In use +cpu, .* in bfloat16$`, `KV pool +2\.0 MiB \(1000 tokens of 2\.0 KiB\)`, `Note +The context length is cut`,
-		`^  Attend +ok`, `^  Sample +ok`, `^  HostTier +ok`, `Memory +\d+\.\d GB/s`,
+		`^  Attend +ok`, `^  Sample +ok`, `^  HostTier +ok`, `^  Drafts +ok`, `^  verify 4 rows, batch 2, context 40 +\d`, `Memory +\d+\.\d GB/s`,
 		`^  decode, batch 3, context 40 +\d+\.\d{3} +\d+\.\d{3} +\d+\.\d\dx +\d+$`, `^  prefill, batch 2, 24 tokens +\d`,
 		`Skipped +decode, batch 4096, context 1048576 needs`, `^No problems found`)
 }
@@ -142,7 +142,7 @@ func TestASmallSlowCardSkipsWhatItCannotRun(t *testing.T) {
 	var out strings.Builder
 	d := builtins(t, kernels.Info{Kind: "cuda"}, &out)
 	cases, capacity, err := d.chooseCases(smallCard{kernelcheck.Float64(kernels.BF16)}, d.subjects[1], kernels.Ceilings{BytesPerSecond: 250e9, FLOPsPerSecond: 20e12})
-	if want := []Case{{1, 1, 576, 0}, {8, 1, 576, 0}, {32, 1, 576, 0}, {1, 512, 512, 0}, {32, 1, 2176, 2048}}; err != nil || !slices.Equal(cases, want) || capacity.PoolSlots != 32*576 {
+	if want := []Case{{1, 1, 576, 0}, {8, 1, 576, 0}, {32, 1, 576, 0}, {1, 512, 512, 0}, {32, 1, 2176, 2048}, {1, 4, 576, 0}}; err != nil || !slices.Equal(cases, want) || capacity.PoolSlots != 32*576 {
 		t.Errorf("it chose %v with %d slots, error %v", cases, capacity.PoolSlots, err)
 	}
 	expectLines(t, out.String(), `batch 128, context 576 needs`, `context 4096 needs`, `8192 tokens would take over`)
@@ -152,7 +152,7 @@ func TestCasesAreParsedOrRefused(t *testing.T) {
 	if got, err := ParseCases("32x1x576, 1x512x512,4x1x9x8"); err != nil || !slices.Equal(got, []Case{{32, 1, 576, 0}, {1, 512, 512, 0}, {4, 1, 9, 8}}) {
 		t.Errorf("got %v, %v", got, err)
 	}
-	for _, text := range []string{"", "1x1", "1x1x1x1", "2x5x5x1", "2x1x5xa", "2x1x5x1x1", "ax1x5", "0x1x5", "1x2x5", "1x1x-5", "1x1x99999999999999999999"} {
+	for _, text := range []string{"", "1x1", "1x1x1x1", "2x5x5x1", "2x1x5xa", "2x1x5x1x1", "ax1x5", "0x1x5", "1x6x5", "1x0x5", "1x17x50", "1x1x-5", "1x1x99999999999999999999"} {
 		if _, err := ParseCases(text); err == nil || !strings.Contains(err.Error(), "--cases") {
 			t.Errorf("%q gives: %v", text, err)
 		}

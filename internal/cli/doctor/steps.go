@@ -96,7 +96,7 @@ func (d *doctor) runSteps(p *program.Program, options engine.Options) (run stepR
 	}
 	contextTokens := prompts.ContextTokens + decodeSteps
 	capacity := compute.Capacity{
-		MaxRows: prompts.Batch * prompts.NewTokens, Lanes: prompts.Batch,
+		MaxRows: prompts.Batch * prompts.NewTokens, DraftRows: 3 * prompts.Batch, Lanes: prompts.Batch,
 		ContextTokens: contextTokens, PoolSlots: poolSlots(p, prompts.Batch*contextTokens, prompts.Batch),
 	}
 	device, _, err := engine.OpenDevice(options, d.dtype)

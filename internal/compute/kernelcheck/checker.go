@@ -13,6 +13,7 @@ import (
 type checker struct {
 	Shape
 	model     *model
+	device    compute.Device
 	got, want *rig
 	noise     noise
 	// rounding is the largest relative error of one rounding to the element type.
@@ -29,7 +30,7 @@ func newChecker(device, reference compute.Device, shape Shape) (*checker, error)
 	dtype := device.Info().DType
 	context := shape.ContextTokens
 	m := newModel(shape, dtype)
-	c := &checker{Shape: shape, model: m, got: newRig(device, m), want: newRig(reference, m), noise: newNoise(dtype, 2), rounding: 0x1p-8}
+	c := &checker{Shape: shape, model: m, device: device, got: newRig(device, m), want: newRig(reference, m), noise: newNoise(dtype, 2), rounding: 0x1p-8}
 	if err := cmp.Or(c.got.err, c.want.err); err != nil {
 		c.close()
 		return nil, err

@@ -16,8 +16,8 @@ import (
 
 // Result is the verdict on one kernel.
 type Result struct {
-	// Kernel is the name of an operation, or "Scores", "Sample", "Step" or "HostTier". It is "Start"
-	// if the device could not run anything.
+	// Kernel is the name of an operation, or "Scores", "Sample", "Step", "HostTier" or "Drafts". It is
+	// "Start" if the device could not run anything.
 	Kernel string
 	// Err is nil if the kernel is right. It is ErrSkipped if the check relies on one that failed.
 	Err error
@@ -56,6 +56,7 @@ var checks = []struct {
 	{"Sample", (*checker).sample, "all"},
 	{"Step", (*checker).steps, "all"},
 	{"HostTier", (*checker).hostTier, "Attend"},
+	{"Drafts", (*checker).drafts, "all"},
 }
 
 // optionalOps are those that only some shapes have.
@@ -72,6 +73,9 @@ func Run(device, reference compute.Device, shape Shape) []Result {
 	var results []Result
 	for _, check := range checks {
 		if slices.Contains(optionalOps, check.kernel) && !c.model.has(check.kernel) {
+			continue
+		}
+		if check.kernel == "Drafts" && (!shape.Drafts || shape.VaryingBits) {
 			continue
 		}
 		result := Result{Kernel: check.kernel, Err: ErrSkipped}

@@ -3,6 +3,7 @@ package kernelcheck
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"radish/internal/compute/program"
 	"radish/internal/step"
@@ -33,6 +34,17 @@ func (m *model) addRecurrence() {
 	}
 	m.convolve, m.recur = convolve, recur
 	m.apart = append(m.apart, convolve, recur, norm)
+}
+
+// withRecurrence returns the program with the recurrence, if there is one, as its first layer.
+func (m *model) withRecurrence() *program.Program {
+	if m.recur == nil {
+		return m.Program
+	}
+	const embedAndNorm = 2
+	addNorm := m.Ops[len(m.Ops)-2]
+	layer := []program.Op{m.linear(m.convolve.Src.Tensor, hidden), m.convolve, m.recur, m.linear(hidden, m.recur.Dst), addNorm}
+	return m.WithOps(slices.Concat(m.Ops[:embedAndNorm], layer, m.Ops[embedAndNorm:])...)
 }
 
 // addPointwise adds each function.

@@ -52,6 +52,8 @@ type Shape struct {
 	Rows, ContextTokens int
 	// Brief tries only one other batch for equal bits, and few draws of the sampler.
 	Brief bool
+	// Drafts adds the check of that name, for a device that verifies them.
+	Drafts bool
 	// VaryingBits excuses matrix products, and so whole steps, from giving equal bits.
 	VaryingBits bool
 }

@@ -12,9 +12,17 @@ type Work struct {
 }
 
 // StepSize describes a step in which each of a batch of sequences adds NewTokens, to end at ContextTokens,
-// and samples once. The new tokens are either one or the whole context. All the sequences have the same
-// slots for their first SharedTokens.
+// and samples. The new tokens are either the whole context, or one token and any drafts. All the sequences have
+// the same slots for their first SharedTokens.
 type StepSize struct{ Batch, NewTokens, ContextTokens, SharedTokens int }
+
+// Drafts returns how many of each sequence's new tokens are drafts.
+func (s StepSize) Drafts() int {
+	if s.NewTokens == s.ContextTokens {
+		return 0
+	}
+	return s.NewTokens - 1
+}
 
 // StepWork returns the work of a step.
 func (p *Program) StepWork(size StepSize) (work Work) {
@@ -35,7 +43,7 @@ func (s StepSize) WorkOf(op Op) Work {
 	case *HeadLinear:
 		return Work{float64(op.Heads.DeviceBytes()), 2 * rows * float64(op.Heads.Parameters())}
 	case *Logits:
-		return Work{float64(op.Head.DeviceBytes()), 2 * float64(s.Batch) * float64(op.Head.Parameters())}
+		return Work{float64(op.Head.DeviceBytes()), 2 * float64(s.Batch*(1+s.Drafts())) * float64(op.Head.Parameters())}
 	case *Experts:
 		return op.work(rows)
 	case *Attend:
@@ -62,7 +70,10 @@ func (s StepSize) attentionWork(a *Attention) Work {
 	firstKey := a.FirstKey(s.ContextTokens - 1)
 	// pairs counts the keys that one sequence's rows attend to.
 	pairs := float64(s.ContextTokens - firstKey)
-	if s.NewTokens > 1 {
+	if s.Drafts() > 0 {
+		pairs *= float64(s.NewTokens)
+		firstKey = a.FirstKey(s.ContextTokens - s.NewTokens)
+	} else if s.NewTokens > 1 {
 		pairs *= float64(s.ContextTokens) - pairs/2
 		firstKey = 0
 	}

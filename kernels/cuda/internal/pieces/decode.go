@@ -11,10 +11,12 @@ import (
 // Both kinds of segment must be the same.
 var _ [source.SegmentKeys]struct{} = [sharedprefix.SegmentTokens]struct{}{}
 
-// member is a sequence of one row.
+// member is a row of a decoding sequence. A row and its drafts read the same keys together: from the first
+// one's window to the last one's own. The kernel hides from each what it must not see.
 type member struct {
-	// slot is that of its row, whose key is the last before endKey.
-	row, lane, slot, endKey int32
+	row, lane, position int32
+	// slot is that of the last key before endKey.
+	slot, endKey int32
 	// firstKey is where its window starts. All its other keys count from the start of that key's segment.
 	firstKey int32
 	// ownKey is the first key that it does not read with others.
@@ -24,7 +26,7 @@ type member struct {
 }
 
 // run is the keys [firstKey, endKey), which members[first:end] read together. Each member's context is
-// a chain of runs, of which only the last is its own.
+// a chain of runs, of which only the last is its sequence's own.
 type run struct {
 	first, end       int
 	firstKey, endKey int32
@@ -39,26 +41,32 @@ func (p *Plan) listRuns(batch *step.Batch, sharing *sharedprefix.Sharing) {
 	add := func(i int) {
 		seq := &batch.Seqs[i]
 		firstKey := p.firstKey(seq.Start)
-		endKey := seq.Start + 1 - segmentStart(firstKey)
-		p.members = append(p.members, member{
-			row: p.firstRows[i], lane: seq.Lane, slot: seq.Slots[len(seq.Slots)-1],
-			firstKey: firstKey, endKey: endKey, firstRun: segments(endKey),
-		})
+		endKey := seq.Start + seq.Rows - segmentStart(firstKey)
+		for row := range seq.Rows {
+			p.members = append(p.members, member{
+				row: p.firstRows[i] + row, lane: seq.Lane, position: seq.Start + row, slot: seq.Slots[len(seq.Slots)-1],
+				firstKey: firstKey, endKey: endKey, firstRun: segments(endKey),
+			})
+		}
 		p.isMember[i] = true
-		longest = max(longest, segments(endKey))
+		longest = max(longest, int(seq.Rows)*segments(endKey))
 	}
 	for _, i := range sharing.Seqs {
 		add(i)
 	}
 	for i := range batch.Seqs {
-		if batch.Seqs[i].Rows == 1 && !p.isMember[i] {
+		if batch.Seqs[i].Decodes() && !p.isMember[i] {
 			add(i)
 		}
 	}
 	// The longest context must still be free to spread over the card.
 	p.share(sharing.Groups, p.Records-longest)
 	for i, m := range p.members {
-		p.runs = append(p.runs, run{first: i, end: i + 1, firstKey: m.ownKey, endKey: m.endKey})
+		if i > 0 && p.members[i-1].lane == m.lane {
+			p.runs[len(p.runs)-1].end++
+		} else {
+			p.runs = append(p.runs, run{first: i, end: i + 1, firstKey: m.ownKey, endKey: m.endKey})
+		}
 	}
 }
 
@@ -126,7 +134,7 @@ func (p *Plan) cutRuns() (used int) {
 	p.Members = p.Members[:0]
 	for _, m := range p.members {
 		count := recordsOf(m.endKey, min(span, m.firstRun))
-		p.Members = append(p.Members, source.Merge{Row: m.row, First: int32(used), Count: int32(count), Stride: 1})
+		p.Members = append(p.Members, source.Member{Row: m.row, First: int32(used), Count: int32(count), Position: m.position})
 		used += count
 	}
 
@@ -163,7 +171,7 @@ func (p *Plan) addPieces(r run, firstKey, endKey, record int32) {
 	m := p.members[r.first]
 	endKey = min(endKey, r.endKey)
 	slot := int32(source.NoSlot)
-	if endKey == m.endKey {
+	if endKey == m.endKey && r.end-r.first == 1 {
 		slot = m.slot
 	}
 	origin := segmentStart(m.firstKey)

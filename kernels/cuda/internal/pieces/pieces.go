@@ -16,13 +16,13 @@ import (
 )
 
 // Records returns how many partial results an engine should have room for: enough to spread one or
-// two contexts of any length, or a few thousand segments in all.
-func Records(maxRows, contextTokens int) int {
+// two contexts of any length, or one with all its drafts, or a few thousand segments in all.
+func Records(maxRows, draftRows, contextTokens int) int {
 	longest := segments(int32(contextTokens))
 	if longest == 1 {
 		return 0
 	}
-	return min(maxRows*longest, max(4096, 2*longest))
+	return min(maxRows*longest, max(4096, 2*longest, (1+min(draftRows, step.MaxDrafts))*longest))
 }
 
 // Plan is one step's work. It keeps its memory from step to step.
@@ -38,7 +38,8 @@ type Plan struct {
 	Decode  []source.DecodePiece
 	Prefill []source.Piece
 	// Members has an entry for each row of Decode, and Merges one for each row of Prefill that is cut.
-	Members, Merges []source.Merge
+	Members []source.Member
+	Merges  []source.Merge
 
 	// firstRows has the first row of each sequence, and isMember says which are in members.
 	firstRows []int32

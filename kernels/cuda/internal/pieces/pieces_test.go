@@ -73,7 +73,11 @@ func sharesOf(t *rapid.T, p *Plan) map[query][]share {
 			put(s, piece.Record == source.NoRecord, m.First+piece.Record)
 		}
 	}
-	for _, m := range slices.Concat(p.Members, p.Merges) {
+	merges := slices.Clone(p.Merges)
+	for _, m := range p.Members {
+		merges = append(merges, source.Merge{Row: m.Row, First: m.First, Count: m.Count, Stride: 1})
+	}
+	for _, m := range merges {
 		for i := range m.Count * group {
 			q, key := query{m.Row, i % group}, [2]int32{m.First + i/group*m.Stride, i % group}
 			shares[q] = append(shares[q], records[key])
@@ -100,8 +104,9 @@ func TestEveryRowsKeysAreCoveredOnceAndInOrder(t *testing.T) {
 				other := b.Seqs[rapid.IntRange(0, lane-1).Draw(t, "other")]
 				shared = other.Slots[:other.Start*rapid.Int32Range(0, 4).Draw(t, "quarters")/4]
 			}
-			rows := rapid.SampledFrom([]int32{1, 1, 1, 1, 2, 45}).Draw(t, "rows")
+			rows := rapid.SampledFrom([]int32{1, 1, 1, 1, 2, 5, 16, 45}).Draw(t, "rows")
 			b.add(int32(len(shared))+128*rapid.Int32Range(0, 20).Draw(t, "own")+rapid.Int32Range(0, 127).Draw(t, "odd"), rows, shared)
+			b.Seqs[lane].DraftKeys = make([]uint64, min(rapid.SampledFrom([]int32{0, step.MaxDrafts}).Draw(t, "drafts"), rows-1))
 		}
 		b.plan(&p)
 
@@ -128,7 +133,7 @@ func TestEveryRowsKeysAreCoveredOnceAndInOrder(t *testing.T) {
 		}
 		for _, piece := range p.Decode {
 			want := int32(source.NoSlot)
-			if seq := b.Seqs[piece.Lane]; piece.EndKey > seq.Start {
+			if seq := b.Seqs[piece.Lane]; piece.EndKey > seq.Start && seq.Rows == 1 {
 				want = seq.Slots[seq.Start]
 			}
 			if piece.Slot != want {
@@ -145,7 +150,7 @@ func TestEveryRowsKeysAreCoveredOnceAndInOrder(t *testing.T) {
 
 // h100 plans for Qwen3-8B.
 func h100() *Plan {
-	return &Plan{Heads: source.Heads{Query: 32, KV: 8, Size: 128}, DecodeBlocks: 396, PrefillBlocks: 132, Records: Records(8192, 200_000)}
+	return &Plan{Heads: source.Heads{Query: 32, KV: 8, Size: 128}, DecodeBlocks: 396, PrefillBlocks: 132, Records: Records(8192, 0, 200_000)}
 }
 
 func TestOnlyWorkThatWouldLeaveTheCardIdleIsCut(t *testing.T) {
@@ -167,6 +172,32 @@ func TestOnlyWorkThatWouldLeaveTheCardIdleIsCut(t *testing.T) {
 		b.plan(p)
 		if count := len(p.Decode) + len(p.Prefill); count < c.leastPieces || count > c.mostPieces {
 			t.Errorf("%s: %d pieces", c.name, count)
+		}
+	}
+}
+
+func TestARowAndItsDraftsReadTheirKeysTogether(t *testing.T) {
+	const start = 199_900
+	// Four rows fill a piece with their 16 heads.
+	for rows, reads := range map[int32]int32{4: 1, 5: 2, 16: 4} {
+		var b batchMaker
+		b.add(start, rows, nil)
+		b.Seqs[0].DraftKeys = make([]uint64, rows-1)
+		p := h100()
+		p.Records = Records(8192, step.MaxDrafts, 200_000)
+		b.plan(p)
+		var keys, longest int32
+		for _, piece := range p.Decode {
+			keys += piece.EndKey - piece.FirstKey
+			longest = max(longest, piece.EndKey-piece.FirstKey)
+		}
+		if keys != reads*(start+rows) || longest > 32*source.SegmentKeys || len(p.Prefill) > 0 {
+			t.Errorf("%d rows read %d keys, up to %d in one piece, and have %d prefill pieces", rows, keys, longest, len(p.Prefill))
+		}
+		for i, m := range p.Members {
+			if m.Position != start+int32(i) {
+				t.Errorf("row %d of %d is at position %d", i, rows, m.Position)
+			}
 		}
 	}
 }

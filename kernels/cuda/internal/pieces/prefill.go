@@ -7,13 +7,13 @@ import (
 	"radish/kernels/cuda/internal/source"
 )
 
-// listPrefill gives each sequence of several rows pieces of whole contexts.
+// listPrefill gives each sequence that does not decode pieces of whole contexts.
 func (p *Plan) listPrefill(batch *step.Batch) {
 	p.Prefill = p.Prefill[:0]
 	height := int32(source.PrefillQueries / p.Heads.Group())
 	for i := range batch.Seqs {
 		seq := &batch.Seqs[i]
-		if seq.Rows == 1 {
+		if seq.Decodes() {
 			continue
 		}
 		for done := int32(0); done < seq.Rows; done += height {

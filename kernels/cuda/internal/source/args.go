@@ -52,6 +52,12 @@ const NoRecord = -1
 // Merge lists a row's partial results.
 type Merge struct{ Row, First, Count, Stride int32 }
 
+// Member is a row that decode attends for.
+type Member struct{ Row, First, Count, Position int32 }
+
+// NoLane marks a Sampler whose sequence has drafts.
+const NoLane = -1
+
 // Sampler says how one row chooses its token.
 type Sampler struct {
 	Key                      uint64
@@ -194,6 +200,20 @@ type CapArgs struct {
 type SampleArgs struct {
 	Header, Samplers, Logits, Adjustments, Tokens, LastSampled nvidia.Ptr
 	First, Vocab, Stride, UnlessAdjusted                       int32
+}
+
+// Verification is a sequence with drafts.
+type Verification struct {
+	FirstRow, Drafts, FirstSample, Lane int32
+	FirstDraft, List                    int32
+	_                                   [2]int32
+}
+
+// AcceptArgs is the argument of accept_drafts.
+type AcceptArgs struct {
+	Verifications, Rows, Tokens, Kept, LastSampled, Replay nvidia.Ptr
+	Count                                                  int32
+	_                                                      int32
 }
 
 // ScoreArgs is the argument of score.

@@ -42,6 +42,12 @@ func (l *Library) Sampling() (k Sampling, err error) {
 	return k, err
 }
 
+// Accept loads the kernel that decides which drafts are kept.
+func (l *Library) Accept() (k *nvidia.Kernel, err error) {
+	err = l.load("accept.cu", nil, request{&k, "accept_drafts", 256, 0})
+	return k, err
+}
+
 // Movers is the kernels that move or scan memory.
 type Movers struct{ Gather, GatherColumns, Gate, Copy, Scatter, MoveKV, Compare, Scan *nvidia.Kernel }
 

@@ -46,7 +46,7 @@ type Run struct {
 	_                [3]int32
 }
 
-// NoState marks a Run that starts at position 0.
+// NoState marks a Run that starts at position 0, and the Stop after drafts.
 const NoState = -1
 
 // Stop is a state that a Run writes.
@@ -55,11 +55,11 @@ type Stop struct{ End, List int32 }
 // Stretch is some rows of a Run.
 type Stretch struct{ Run, First int32 }
 
-// RecurrentWork locates the lists of those three in the upload.
+// RecurrentWork locates the lists of those three, and of the drafts, in the upload.
 type RecurrentWork struct {
-	RunCount, StretchCount                   int32
-	RunsOffset, StopsOffset, StretchesOffset int32
-	_                                        [3]int32
+	RunCount, StretchCount, DraftCount                     int32
+	RunsOffset, StopsOffset, StretchesOffset, DraftsOffset int32
+	_                                                      int32
 }
 
 // States says where one layer's part of the states is.
@@ -72,6 +72,7 @@ type States struct {
 // ConvolveArgs is the argument of convolve.
 type ConvolveArgs struct {
 	To, From, Weights, Bias, Work nvidia.Ptr
+	DraftInputs                   nvidia.Ptr
 	States                        States
 	Channels, FromStride          int32
 	QueryChannels, UnitChannels   int32
@@ -82,6 +83,7 @@ type RecurArgs struct {
 	To, Queries, Keys, Values            nvidia.Ptr
 	Steps, Strengths                     nvidia.Ptr
 	StepBias, LogRates, Skips, Work      nvidia.Ptr
+	DraftGates                           nvidia.Ptr
 	States                               States
 	Channels, StepStride, StrengthStride int32
 	Heads, Group                         int32

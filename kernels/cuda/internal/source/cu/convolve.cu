@@ -11,6 +11,7 @@ struct ConvolveArgs {
   const u16* from;
   const float4 *weights, *bias;  // The bias may be null.
   const RecurrentWork* work;
+  uint2* draft_inputs;  // Receives [draft][channels].
   States states;
   int channels, from_stride;
   int query_channels, unit_channels;  // So many leading channels are queries, and are scaled to a length.
@@ -27,6 +28,10 @@ KERNEL(THREADS) convolve(ConvolveArgs a) {
   const float squares_factor = warp_channel < a.query_channels ? KEY_SIZE : 1;
   await_inputs();
 
+  for (int i = blockIdx.x; i < a.work->draft_count; i += min(int(gridDim.x), a.work->stretch_count)) {
+    a.draft_inputs[i64(i) * quads + quad] = reinterpret_cast<const uint2*>(a.from + i64(a.work->drafts()[i]) * a.from_stride)[quad];
+  }
+
   for (int i = blockIdx.x; i < a.work->stretch_count; i += gridDim.x) {
     const Stretch stretch = a.work->stretches()[i];
     const Run run = a.work->runs()[stretch.run];
@@ -41,6 +46,7 @@ KERNEL(THREADS) convolve(ConvolveArgs a) {
     }
     for (int s = 0; stretch.first == 0 && s < run.stops; s++) {
       const Stop stop = a.work->stops()[run.first_stop + s];
+      if (stop.list < 0) continue;
       UNROLL for (int j = 0; j < HISTORY; j++) {
         const int row = stop.end + j - HISTORY;
         kept(stop.list, j) = row >= 0 ? input(row) : row == -1 ? x[2] : x[1];

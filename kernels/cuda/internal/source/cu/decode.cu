@@ -1,4 +1,4 @@
-// Attention for sequences of one row.
+// Attention for sequences of one row, and for the drafts after it.
 //
 // A unit of work is one piece and one KV head. Its queries are heads of one row, or of several rows
 // that share the piece's keys. The grid fills the card once, whatever the contexts are, and its blocks
@@ -40,15 +40,17 @@ struct Unit : DecodePiece {
   int kv_head;
 };
 
-// There are no registers to keep a unit's queries in. Entries past the last one repeat it.
-DEVICE void list_queries(const Unit& unit, const Merge* members) {
+// There are no registers to keep a unit's queries in. Entries past the last one repeat it. Lane i gets
+// the position of query i.
+DEVICE int list_queries(const Unit& unit, const Member* members) {
   const u32 number = unit.first_query + min(lane_id(), unit.queries - 1), member = number / GROUP;
-  const Merge m = members[member];
+  const Member m = members[member];
   __syncwarp();
   if (lane_id() < QUERIES) {
     shared().queries[warp_id()][lane_id()] = {member * HEADS + unit.kv_head * GROUP + number % GROUP, m.row, m.first, m.count};
   }
   __syncwarp();
+  return m.position;
 }
 
 DEVICE Query query_at(int i) { return shared().queries[warp_id()][i]; }
@@ -135,8 +137,10 @@ DEVICE void prepare_heads(const AttentionArgs& a, const Unit& unit) {
 }
 
 template <int HALVES>
-DEVICE void attend(const AttentionArgs& a, const Unit& unit, Ring& ring) {
+DEVICE void attend(const AttentionArgs& a, const Unit& unit, Ring& ring, int lane_position) {
   const int row = lane_id() / 4, pair = lane_id() % 4;
+  int positions[HALVES];
+  UNROLL for (int h = 0; h < HALVES; h++) positions[h] = __shfl_sync(ALL_LANES, lane_position, 8 * h + row);
   Result<HALVES, WARP_COLUMNS / 8> segment, total;
   u32 stage = 0;
   for (int key = start_of_tile(unit.first_key); key < unit.end_key; key += TILE, stage ^= TILE_BYTES) {
@@ -148,8 +152,8 @@ DEVICE void attend(const AttentionArgs& a, const Unit& unit, Ring& ring) {
       add_score_step<KV_BYTES>(own, q, Ring::k_tile(stage) + 16 * warp_id() * KV_BYTES, step);
     }
     UNROLL for (int h = 0; h < HALVES; h++) {
-      hide_future(own, h, key + 16 * warp_id(), unit.end_key - 1);
-      if (WINDOWED) hide_past(own, h, key + 16 * warp_id(), unit.first_key);
+      hide_future(own, h, key + 16 * warp_id(), min(positions[h], unit.end_key - 1));
+      if (WINDOWED) hide_past(own, h, key + 16 * warp_id(), max(positions[h] + 1 - a.window, unit.first_key));
       UNROLL for (int j = 0; j < 2; j++) {
         shared().scores[8 * h + row][8 * warp_id() + 4 * j + pair] = {own[j][2 * h], own[j][2 * h + 1]};
       }
@@ -194,7 +198,7 @@ DEVICE void merge_complete_queries(const AttentionArgs& a, const Unit& unit) {
 
 KERNEL(THREADS, RESIDENT_BLOCKS) decode(AttentionArgs a) {
   const DecodePiece* pieces = a.work->decode();
-  const Merge* members = a.work->members();
+  const Member* members = a.work->members();
   const u32 units = a.work->decode_count * KV_HEADS;
   if (!a.stores || a.shares_pool || blockIdx.x >= units) await_inputs();
 
@@ -203,7 +207,7 @@ KERNEL(THREADS, RESIDENT_BLOCKS) decode(AttentionArgs a) {
     Ring ring(a, unit);
     const bool stores_first = a.stores && unit.slot >= 0 && unit.end_key <= start_of_tile(unit.first_key) + 2 * TILE;
     if (!stores_first) ring.start();
-    list_queries(unit, members);
+    const int position = list_queries(unit, members);
     await_inputs();  // After the first unit, both return at once.
     admit_successor();
 
@@ -217,9 +221,9 @@ KERNEL(THREADS, RESIDENT_BLOCKS) decode(AttentionArgs a) {
     }
 
     if (GROUP <= 8 && unit.queries <= 8) {
-      attend<1>(a, unit, ring);
+      attend<1>(a, unit, ring, position);
     } else {
-      attend<2>(a, unit, ring);
+      attend<2>(a, unit, ring, position);
     }
     if (threadIdx.x == 0) shared().next_unit = gridDim.x + ticket;
     __syncthreads();

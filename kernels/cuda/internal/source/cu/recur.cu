@@ -19,6 +19,7 @@ struct RecurArgs {
   const u16 *steps, *strengths;
   const float *step_bias, *log_rates, *skips;
   const RecurrentWork* work;
+  u16* draft_gates;  // Receives [draft][steps, strengths][heads].
   States states;
   int channels, step_stride, strength_stride;
   int heads, group, unused;
@@ -111,10 +112,23 @@ DEVICE float4 advance(Matrix& matrix, const Tile& tile, int row, float skip) {
   return DELTA ? output : add_product(output, value, skip);
 }
 
+// Copies what a replay needs of the drafts, apart from what convolve keeps.
+DEVICE void keep_drafts(const RecurArgs& a) {
+  for (int i = blockIdx.x; i < a.work->draft_count; i += gridDim.x) {
+    const i64 row = a.work->drafts()[i];
+    u16* const gates = a.draft_gates + i64(i) * 2 * a.heads;
+    for (int head = threadIdx.x; head < a.heads; head += THREADS) {
+      gates[head] = a.steps[row * a.step_stride + head];
+      if (DELTA) gates[a.heads + head] = a.strengths[row * a.strength_stride + head];
+    }
+  }
+}
+
 KERNEL(THREADS, RESIDENT_BLOCKS) recur(RecurArgs a) {
   __shared__ Tile tile;
   await_inputs();
   admit_successor();
+  keep_drafts(a);
   const int parts = a.heads * HEAD_BLOCKS;
   for (int item = blockIdx.x; item < a.work->run_count * parts; item += gridDim.x) {
     const Run run = a.work->runs()[item / parts];
@@ -147,6 +161,7 @@ KERNEL(THREADS, RESIDENT_BLOCKS) recur(RecurArgs a) {
         }
         row += rows;
       }
+      if (stop.list < 0) continue;
       UNROLL for (int i = 0; i < THREAD_KEYS; i++) kept(stop.list, i) = matrix[i];
     }
   }

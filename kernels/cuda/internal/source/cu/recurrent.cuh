@@ -1,44 +1,11 @@
-// What convolve.cu and recur.cu share: a step's work, and how a state lies in the pool.
+// What convolve.cu and recur.cu share: how a state lies in the pool.
 //
 // A state is cut into pieces of PIECE_BYTES, which is what one plane of the home keeps for a slot. The
 // pieces fill the first plane of all the state's slots, then the second, and so on. So where those slots
 // are neighbours, a block reads one stream of bytes.
 #pragma once
 
-#include "common.cuh"
-
-// One sequence's rows. Its stops are in order, and the last is at its end.
-struct __align__(16) Run {
-  int first_row, rows;
-  int from;  // The list of the state to start from, or -1 for zeros.
-  int first_stop, stops;
-  int unused[3];
-};
-
-// A state to write once `end` of a run's rows are done.
-struct __align__(8) Stop {
-  int end, list;
-};
-
-// Up to CONVOLVE_ROWS rows of a run, from its row `first` on.
-struct __align__(8) Stretch {
-  int run, first;
-};
-
-// As in AttentionWork, each list lies so many bytes after this record.
-struct __align__(16) RecurrentWork {
-  DEVICE const Run* runs() const { return list<Run>(runs_offset); }
-  DEVICE const Stop* stops() const { return list<Stop>(stops_offset); }
-  DEVICE const Stretch* stretches() const { return list<Stretch>(stretches_offset); }
-
-  template <class Entry>
-  DEVICE const Entry* list(int offset) const {
-    return reinterpret_cast<const Entry*>(reinterpret_cast<const char*>(this) + offset);
-  }
-
-  int run_count, stretch_count, runs_offset, stops_offset, stretches_offset;
-  int unused[3];
-};
+#include "runs.cuh"
 
 struct States {
   // Returns what lies so many bytes into this layer's part of a state. Both tables are complete before a

@@ -3,7 +3,8 @@
 
 struct __align__(16) Sampler {
   u64 key;
-  int lane, top_k;
+  int lane;  // Whose last token this is, or -1 if accept.cu decides that.
+  int top_k;
   float sharpness;  // 1 / temperature, or 0 to take the best.
   float top_p;
   float log_min_p;
@@ -96,7 +97,10 @@ KERNEL(THREADS) sample(SampleArgs a) {
   const Logits logits{row, adjustment.mask ? reinterpret_cast<const u32*>(a.adjustments + adjustment.mask) : nullptr, a.vocab};
   const Ranked top = best_of_block(logits.own_best());
   const int token = s.sharpness > 0 && isfinite(value_of(top)) ? draw(logits, s, top) : token_of(top);
-  if (threadIdx.x == 0) a.tokens[index] = a.last_sampled[s.lane] = token;
+  if (threadIdx.x == 0) {
+    a.tokens[index] = token;
+    if (s.lane >= 0) a.last_sampled[s.lane] = token;
+  }
 
   // Scores are of the raw logits.
   __syncthreads();

@@ -30,8 +30,13 @@ struct __align__(16) Merge {
   int row, first, count, stride;
 };
 
-// Up to 16 queries of each KV head, against the keys at positions [first_key, end_key), which all of
-// them see. The members are the decoding rows, and query i is head i % GROUP of member i / GROUP.
+// A decoding row, or a draft after one. Its partial results are the records [first, first + count).
+struct __align__(16) Member {
+  int row, first, count, position;
+};
+
+// Up to 16 queries of each KV head, against the keys at positions [first_key, end_key). Query i is head
+// i % GROUP of member i / GROUP, and sees those of the keys that its position and its window allow.
 struct __align__(16) DecodePiece {
   int first_query, queries;
   int lane;  // Any lane with those keys' slots.
@@ -45,7 +50,7 @@ struct __align__(16) DecodePiece {
 // depend on their lengths.
 struct __align__(16) AttentionWork {
   DEVICE const DecodePiece* decode() const { return list<DecodePiece>(decode_offset); }
-  DEVICE const Merge* members() const { return list<Merge>(members_offset); }
+  DEVICE const Member* members() const { return list<Member>(members_offset); }
   DEVICE const Piece* prefill() const { return list<Piece>(prefill_offset); }
   DEVICE const Merge* merges() const { return list<Merge>(merges_offset); }
 

@@ -159,8 +159,9 @@ KERNEL(THREADS, 1) decode_wide(AttentionArgs a) {
     auto member_of = [&](int i) { return (piece.first_query + min(i, piece.queries - 1)) / GROUP; };
     auto head_of = [&](int i) { return kv_head * GROUP + (piece.first_query + min(i, piece.queries - 1)) % GROUP; };
     attend<1>(a, {kv_head, piece.lane, piece.first_key, piece.end_key}, [&](int i) -> Query {
-      const Merge m = a.work->members()[member_of(i)];
-      return {m.row, head_of(i), piece.first_key, piece.end_key - 1, piece.record < 0 ? -1 : m.first + piece.record, i < piece.queries};
+      const Member m = a.work->members()[member_of(i)];
+      return {m.row, head_of(i), max(piece.first_key, WINDOWED ? m.position + 1 - a.window : 0), min(piece.end_key - 1, m.position),
+              piece.record < 0 ? -1 : m.first + piece.record, i < piece.queries};
     });
     __syncthreads();
     if (piece.record < 0) continue;
@@ -173,7 +174,8 @@ KERNEL(THREADS, 1) decode_wide(AttentionArgs a) {
     __syncwarp();  // It passes what one lane has acquired on to the others.
     for (u32 lanes = __ballot_sync(ALL_LANES, is_complete); lanes; lanes &= lanes - 1) {
       const int i = __ffs(lanes) - 1;
-      merge_head(a, a.work->members()[member_of(i)], head_of(i) * SLICES + warp_id());
+      const Member m = a.work->members()[member_of(i)];
+      merge_head(a, {m.row, m.first, m.count, 1}, head_of(i) * SLICES + warp_id());
     }
   }
 }
