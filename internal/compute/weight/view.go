@@ -110,8 +110,16 @@ func (v View) Read(dst []byte) error {
 // gatherBytes is the most that is read at once in order to pick scattered elements from it.
 const gatherBytes = 64 << 10
 
-// gapBytes is the gap between rows at which reading each by itself costs less than reading the gaps.
-const gapBytes = 2 << 10
+// Rows are read one by one if the gaps between them are so large that this costs less, or are such a share of a
+// row that a rank would read much of the others' columns.
+const gapBytes, gapShare = 2 << 10, 16
+
+// hasWideGaps is for a matrix whose rows lie apart.
+func (v View) hasWideGaps() bool {
+	cols := int64(v.Shape[1])
+	gap := v.strides[0] - cols
+	return gap*int64(v.Type.Bytes()) >= gapBytes || gap*gapShare > cols
+}
 
 // readInto puts each element at the place in dst that strides give it.
 func (v View) readInto(dst []byte, strides []int64) error {
@@ -130,7 +138,7 @@ func (v View) readInto(dst []byte, strides []int64) error {
 	if inOrder && span == v.Len() {
 		return v.readRun(dst[:span*size])
 	}
-	if len(v.Shape) == 2 && v.strides[1] == 1 && strides[1] == 1 && (v.strides[0]-int64(v.Shape[1]))*size >= gapBytes {
+	if len(v.Shape) == 2 && v.strides[1] == 1 && strides[1] == 1 && v.hasWideGaps() {
 		return v.readRows(dst, strides[0]*size)
 	}
 	if span*size <= gatherBytes {

@@ -123,6 +123,9 @@ func (o *opener) openFP4(codes, tensorScale string) {
 func (o *opener) openBlocks() {
 	groupBytes := o.scheme.groupCols / 2
 	o.codes = plane{Tensor: o.takeAs("weight_blocks", weight.U8, o.rows, o.groups(), groupBytes), bits: 4}
+	if o.err == nil {
+		o.codes.View = o.codes.Reshaped(o.rows, o.groups()*groupBytes)
+	}
 	o.setScales(o.take("weight_scales"))
 }
 

@@ -21,6 +21,8 @@ type packed struct {
 	factor float32
 	// order lists the stored columns as the device takes them. It is nil if they stay in place.
 	order []int32
+	// firstRow counts the checkpoint's rows that a cut has left out before its own.
+	firstRow int
 }
 
 func (m *packed) Format() weight.Format { return m.format }
@@ -36,6 +38,7 @@ func (m *packed) Read(dst *weight.Block, rows, cols weight.Span) error {
 		}
 		return weight.InMemory(&whole).Read(dst, weight.Span{To: rows.Len()}, cols)
 	}
+	rows = rows.Shifted(m.firstRow)
 	if err := m.readCodes(dst, rows); err != nil {
 		return err
 	}
@@ -68,8 +71,8 @@ func (m *packed) readCodes(dst *weight.Block, rows weight.Span) error {
 }
 
 func (m *packed) readScales(dst *weight.Block, rows weight.Span) error {
-	firstBlock := rows.From / m.blockRows
-	scales, err := m.scales.readScales(&dst.Reader, m.scales.Slice(0, firstBlock, ceilDiv(rows.To, m.blockRows)))
+	firstBlock, cutBlocks := rows.From/m.blockRows, m.firstRow/m.blockRows
+	scales, err := m.scales.readScales(&dst.Reader, m.scales.Slice(0, firstBlock-cutBlocks, ceilDiv(rows.To, m.blockRows)-cutBlocks))
 	if err != nil {
 		return err
 	}
@@ -125,6 +128,21 @@ type plane struct {
 	rowsInWord *[8]int
 	// offset is added to each integer.
 	offset byte
+	// firstStored counts the stored rows that a cut has left out before its own.
+	firstStored int
+}
+
+// rowsTogether returns how many rows of integers share a stored row.
+func (p plane) rowsTogether() int {
+	if p.rowsInWord == nil {
+		return 1
+	}
+	return 32 / p.bits
+}
+
+// storedRows returns those of the tensor that hold some of the checkpoint's rows of integers.
+func (p plane) storedRows(rows weight.Span) weight.Span {
+	return weight.Span{From: rows.From / p.rowsTogether(), To: ceilDiv(rows.To, p.rowsTogether())}.Shifted(-p.firstStored)
 }
 
 var (
@@ -137,16 +155,13 @@ func (p plane) read(dst []byte, reader *weight.Reader, rows weight.Span) error {
 	if rows.Len() == 0 {
 		return nil
 	}
-	rowsTogether := 1
-	if p.rowsInWord != nil {
-		rowsTogether = 32 / p.bits
-	}
-	first, end := rows.From/rowsTogether, ceilDiv(rows.To, rowsTogether)
-	data, err := reader.Bytes(p.Slice(0, first, end))
+	rowsTogether, stored := p.rowsTogether(), p.storedRows(rows)
+	first := rows.From / rowsTogether
+	data, err := reader.Bytes(p.Slice(0, stored.From, stored.To))
 	if err != nil {
 		return p.errorf("cannot be read: %w", err)
 	}
-	width, storedBytes := len(dst)/rows.Len(), len(data)/(end-first)
+	width, storedBytes := len(dst)/rows.Len(), len(data)/stored.Len()
 	for row := rows.From; row < rows.To; row++ {
 		to := dst[(row-rows.From)*width:][:width]
 		from := data[(row/rowsTogether-first)*storedBytes:][:storedBytes]

@@ -21,11 +21,15 @@ var (
 )
 
 // Round returns a matrix of floating-point values in one of the rounded formats. It reads nothing yet.
-func Round(values Tensor, format weight.Format) weight.Quantised { return rounded{values, format} }
+func Round(values Tensor, format weight.Format) weight.Quantised {
+	return rounded{values: values, format: format}
+}
 
 type rounded struct {
 	values Tensor
 	format weight.Format
+	// firstRow counts the checkpoint's rows that a cut has left out before its own.
+	firstRow int
 }
 
 func (m rounded) Format() weight.Format { return m.format }
@@ -47,7 +51,7 @@ func (m rounded) Read(dst *weight.Block, rows, cols weight.Span) error {
 		}
 		for i := range count {
 			if !m.roundRow(dst, first+i, values[i*width:][:width], cols) {
-				return m.values.errorf("has a weight in row %d that is not a number, or too large for %v; %s", rows.From+first+i, m.format.Code, downloadAgain)
+				return m.values.errorf("has a weight in row %d that is not a number, or too large for %v; %s", m.firstRow+rows.From+first+i, m.format.Code, downloadAgain)
 			}
 		}
 	}

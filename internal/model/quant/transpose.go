@@ -15,10 +15,12 @@ const stripeBytes = 2 << 20
 // a plain transposed view would make a tiny read for each. Instead a wide stripe of columns is read
 // once, shared by the goroutines that need it, and dropped when all of it has been handed out.
 func transpose(t Tensor) Tensor {
-	rows, cols := t.Shape[0], t.Shape[1]
-	columnBytes := rows * t.Type.Bytes()
-	source := &stripes{stored: t.View, columnBytes: columnBytes, width: max(1, stripeBytes/columnBytes), open: map[int]*stripe{}}
-	return Tensor{t.Name, weight.NewView(t.Type, source, cols, rows)}
+	return Tensor{t.Name, weight.NewView(t.Type, newStripes(t.View), t.Shape[1], t.Shape[0])}
+}
+
+func newStripes(stored weight.View) *stripes {
+	columnBytes := stored.Shape[0] * stored.Type.Bytes()
+	return &stripes{stored: stored, columnBytes: columnBytes, width: max(1, stripeBytes/columnBytes), open: map[int]*stripe{}}
 }
 
 type stripes struct {
@@ -28,6 +30,8 @@ type stripes struct {
 
 	mu   sync.Mutex
 	open map[int]*stripe
+	// crops has those that are shared, by their spans.
+	crops sync.Map
 }
 
 type stripe struct {
