@@ -31,7 +31,7 @@ func (e *engine) Forward(batch *step.Batch) error {
 	for _, operation := range e.operations {
 		operation()
 	}
-	return nil
+	return e.member.err
 }
 
 // begin applies the batch's slot updates and lists its rows. A batch that it refuses changes nothing.

@@ -48,6 +48,10 @@ func (e *engine) bind(ops []program.Op) ([]func(), error) {
 			operations = append(operations, e.bindGatedNorm(op))
 		case *program.Pointwise:
 			operations = append(operations, e.bindPointwise(op))
+		case *program.Reduce:
+			operations = append(operations, e.bindReduce(op))
+		case *program.AllGather:
+			operations = append(operations, e.bindAllGather(op))
 		case *program.OutputRowsOnly:
 			operations = append(operations, e.keepOutputRows)
 		case *program.Logits:

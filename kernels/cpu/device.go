@@ -60,6 +60,8 @@ type device struct {
 	vectors  map[*weight.Vector]vector
 	// checked has the formats whose products have passed their check on this processor.
 	checked map[weight.Format]bool
+
+	member member
 }
 
 // Open returns the CPU as a device, on the fastest path that the processor has. It raises GOMAXPROCS,
@@ -84,11 +86,9 @@ func open(options Options, path simd.Path) (compute.Device, error) {
 		return nil, fmt.Errorf("cannot compute on %d threads: use 1 to %d, or 0 for one on each CPU", threads, maxThreads)
 	}
 	if threads == 0 {
-		threads = host.Threads(host.Root, min(runtime.NumCPU(), maxThreads))
+		threads = availableThreads()
 	}
-	if runtime.GOMAXPROCS(0) < threads+spareProcs {
-		runtime.GOMAXPROCS(threads + spareProcs)
-	}
+	leaveSpareProcs(threads)
 	return &device{
 		dtype:    options.DType,
 		float32:  options.Float32,
@@ -100,8 +100,11 @@ func open(options Options, path simd.Path) (compute.Device, error) {
 		matrices: map[*weight.Matrix]*matrix{},
 		stacks:   map[*weight.Stack][]*matrix{},
 		vectors:  map[*weight.Vector]vector{},
+		member:   member{aborted: make(chan struct{})},
 	}, nil
 }
+
+func availableThreads() int { return host.Threads(host.Root, min(runtime.NumCPU(), maxThreads)) }
 
 func (d *device) Check(p *program.Program) error { return compute.Check(p) }
 

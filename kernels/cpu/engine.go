@@ -137,7 +137,7 @@ func (d *device) WorkspaceBytes(p *program.Program, capacity compute.Capacity) i
 }
 
 func (d *device) Start(p *program.Program, capacity compute.Capacity) (compute.Engine, error) {
-	if err := cmp.Or(d.Check(p), capacity.Validate()); err != nil {
+	if err := cmp.Or(d.Check(p), d.checkRank(p), capacity.Validate()); err != nil {
 		return nil, err
 	}
 	e := &engine{device: d, program: p, capacity: capacity, checker: capacity.NewChecker(p), sparse: offheap.Arena{Sparse: true}}
@@ -172,6 +172,9 @@ func (e *engine) warmUp() error {
 	slots := compute.DividePool(e.program, e.capacity.PoolSlots, 1)
 	if slots.Tokens < 1 {
 		return fmt.Errorf("cpu: a pool of %d slots cannot hold one token with its window and its state", e.capacity.PoolSlots)
+	}
+	if e.program.Rank.IsPart() { // Start may not wait for the other ranks.
+		return nil
 	}
 	slots.Complete(batch)
 	if err := e.Forward(batch); err != nil {

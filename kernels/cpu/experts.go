@@ -15,7 +15,8 @@ type expertsJob struct {
 	// wide holds the experts' inputs, and later their outputs.
 	wide, activations, roundedActivations simd.Rows
 
-	// choices has each row's side by side, and sorted has their indexes by place.
+	// choices has each row's side by side, and sorted has their indexes by place. Only the choices of the
+	// experts that this device holds have a place, and those experts are numbered from 0.
 	choices []choice
 	sorted  []int32
 	// ends has, for each expert, the place after its last choice.
@@ -24,6 +25,9 @@ type expertsJob struct {
 	routers   []router
 	reordered simd.Rows
 }
+
+// noPlace marks the choice of another rank's expert.
+const noPlace = -1
 
 type choice struct {
 	expert, place int32
@@ -79,30 +83,38 @@ func (j *expertsJob) bind(op *program.Experts) func() {
 			clear(sum)
 		}
 		for _, c := range j.choices[row*top:][:top] {
-			j.simd.Blend(sum, j.wide.Row(int(c.place), len(sum)), 1, c.weight)
+			if c.place != noPlace {
+				j.simd.Blend(sum, j.wide.Row(int(c.place), len(sum)), 1, c.weight)
+			}
 		}
 	})
 	return func() {
 		j.choices = resize(j.choices, len(j.rows)*top)
 		j.multiply(j.logits, j.tensors[op.RouterSrc].Rows, len(j.rows), routerMatrix)
 		j.team.Run(len(j.rows), rowGrain, route)
-		j.sort(op.Count())
+		places := j.sort(op.FirstExpert, op.Held())
 
 		j.linear.activation = activation
-		j.team.Run(len(j.choices), rowGrain, takeInputs)
+		j.team.Run(places, rowGrain, takeInputs)
 		j.multiplyEach(j.activations, j.wide, gateUp)
-		j.team.Run(len(j.choices), rowGrain, takeActivations)
+		j.team.Run(places, rowGrain, takeActivations)
 		j.multiplyEach(j.wide, j.roundedActivations, down)
 		combine()
 	}
 }
 
-// sort gives each choice its place.
-func (j *expertsJob) sort(experts int) {
-	next := j.ends[:experts]
+// sort gives each choice of the held experts its place, and returns the number of those.
+func (j *expertsJob) sort(firstHeld, held int) (places int) {
+	next := j.ends[:held]
 	clear(next)
-	for _, c := range j.choices {
-		next[c.expert]++
+	for i := range j.choices {
+		c := &j.choices[i]
+		c.expert -= int32(firstHeld)
+		c.place = noPlace
+		if c.expert >= 0 && int(c.expert) < held {
+			c.place = 0
+			next[c.expert]++
+		}
 	}
 	var first int32
 	for expert, count := range next {
@@ -111,10 +123,14 @@ func (j *expertsJob) sort(experts int) {
 	}
 	for i := range j.choices {
 		c := &j.choices[i]
+		if c.place == noPlace {
+			continue
+		}
 		c.place = next[c.expert]
 		next[c.expert]++
 		j.sorted[c.place] = int32(i)
 	}
+	return int(first)
 }
 
 // inputsOf returns a job that sets each place's row of dst to its inputs, in the order and the form

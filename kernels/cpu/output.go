@@ -9,6 +9,7 @@ import (
 	"radish/internal/step"
 	"radish/kernels/cpu/internal/sample"
 	"radish/kernels/cpu/internal/simd"
+	"radish/kernels/cpu/internal/team"
 )
 
 // logitTileRows bounds the rows whose logits exist at once.
@@ -45,6 +46,9 @@ type outputJob struct {
 	// picked holds a tile's hidden rows.
 	picked, logits simd.Rows
 	tileRows       int
+	// A rank computes a tile's ownLogits, and gathers its logits from those of all ranks.
+	ownLogits    simd.Rows
+	gatherLogits team.Job
 
 	// Step n has results[n%2]. The steps [collected, finished) are waiting for Wait.
 	results             [2]result
@@ -61,6 +65,20 @@ func (j *outputJob) allocate(e *engine, a *allocator, hiddenCols int) {
 	j.lastSampled = allocate[int32](a, e.capacity.Lanes)
 	j.picked = a.rows(j.tileRows, hiddenCols)
 	j.logits = a.rows(j.tileRows, e.program.Vocab)
+	if p := e.program; p.Rank.IsPart() {
+		j.ownLogits = a.rows(j.tileRows, p.VocabRows())
+		j.gatherLogits = e.gatherJob(tensor{j.logits, p.Vocab}, p.VocabRows())
+	}
+}
+
+// computeLogits fills the tile's logits from its picked rows.
+func (j *outputJob) computeLogits() {
+	if !j.program.Rank.IsPart() {
+		j.multiply(j.logits, j.picked, len(j.tile), j.head)
+		return
+	}
+	j.multiply(j.ownLogits, j.picked, len(j.tile), j.head)
+	j.collective(j.ownLogits, len(j.tile), j.gatherLogits)
 }
 
 func (j *outputJob) current() *result { return &j.results[j.finished%len(j.results)] }
@@ -140,7 +158,7 @@ func (e *engine) Sample(adjustments []step.Adjustment) error {
 	}
 	j.batch = nil
 	j.finished++
-	return nil
+	return e.member.err
 }
 
 func (j *outputJob) copyHidden() {
@@ -167,7 +185,7 @@ func (j *outputJob) useLogits(adjustments []step.Adjustment) {
 		for i, out := range j.tile {
 			copy(j.picked.Row(i, j.hidden.cols), j.hidden.row(out.row))
 		}
-		j.multiply(j.logits, j.picked, len(j.tile), j.head)
+		j.computeLogits()
 		j.team.Run(len(j.tile), 1, j)
 	}
 }

@@ -55,5 +55,5 @@ func (e *engine) Run(batch *step.Batch, ops ...program.Op) error {
 	for _, operation := range operations {
 		operation()
 	}
-	return nil
+	return e.member.err
 }

@@ -22,9 +22,15 @@ func (e *engine) eachRow(do func(w *worker, row int)) func() {
 
 func (e *engine) bindEmbed(op *program.Embed) func() {
 	table := e.matrices[op.Table]
+	firstToken, tokens := e.program.FirstToken(), e.program.VocabRows()
 	return e.eachRow(func(_ *worker, row int) {
 		residual := e.tensors[op.Residual].row(row)
-		table.readRow(e.simd, residual, int(e.rows[row].token))
+		place := int(e.rows[row].token) - firstToken
+		if place < 0 || place >= tokens { // Another rank has it.
+			clear(residual)
+			return
+		}
+		table.readRow(e.simd, residual, place)
 		e.simd.Scale(residual, residual, op.Scale.Value())
 	})
 }

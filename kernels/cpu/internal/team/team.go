@@ -203,6 +203,11 @@ func (w *worker) claim(own bool) (first, end int) {
 	}
 }
 
+// Yield offers the caller's core to any other thread.
+func Yield() {
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // It cannot fail.
+}
+
 // await returns once ready is true. Whoever makes it true calls unpark afterwards.
 func (w *worker) await(ready func() bool) {
 	if ready() {
@@ -211,7 +216,7 @@ func (w *worker) await(ready func() bool) {
 	start := time.Now()
 	for waited := time.Duration(0); waited < parkTime; waited = time.Since(start) {
 		if waited > spinTime {
-			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // It cannot fail.
+			Yield()
 		}
 		for range 64 {
 			if ready() {
