@@ -24,10 +24,12 @@ import (
 // Rank is one device of a group, as the group drives it.
 type Rank interface {
 	// Send queues a call, and does not wait for it. Calls run in order. Each gets exactly one reply, through
-	// done, from any goroutine and in the same order. A rank that is lost answers with a Failure.
+	// done, from any goroutine and in the same order. A rank that is lost answers with a Failure. A call whose
+	// method RunsBeside is the exception: any goroutine may send it, and it keeps no order with the others.
 	//
 	// All ranks share the call, and none changes it. The group leaves it unchanged until the reply, and
-	// leaves a step's batch and adjustments unchanged until the reply to its Wait. It may keep the reply.
+	// leaves a step's batch and adjustments unchanged until the reply to its Wait. It may keep the reply,
+	// apart from a Result, which is valid until the rank's next call.
 	Send(call *Call, done func(*Reply))
 	// Abort is compute.Joiner's. It does not queue behind the calls.
 	Abort(cause error)
@@ -50,27 +52,33 @@ const (
 
 	// Divide makes the rank's part of the program with that name. The parts are numbered in the order of these calls.
 	Divide       // Name, Ranks, ExpertRanks
-	Check        // Program
 	CheckKernels // Program
 	Load         // Program, Indexes (one, among its Weights)
 	Tune         // Program, Rows, Bytes (rank 0's tuning, for the others) → Warnings, Bytes
 
 	// Start gives the new engine the number in Engine.
-	Start       // Program, Engine, Capacity → Facts
+	Start       // Program, Engine, Capacity, IsUntimed → Facts, Arithmetic, Count (HostSlotBytes)
 	CloseEngine // Engine
 	CheckSteps  // Engine
 
-	Forward  // Engine, Batch
-	Sample   // Engine, Adjustments
-	Wait     // Engine → Result, of which only rank 0 gives more than Tokens and KeptDrafts
-	Offload  // Engine, Slots, HostSlots
-	Restore  // Engine, Slots, HostSlots
-	Restored // Engine → Count
+	Forward   // Engine, Batch
+	Sample    // Engine, Adjustments
+	Wait      // Engine → Result, of which only rank 0 gives more than Tokens and KeptDrafts
+	Offload   // Engine, Slots, HostSlots
+	Restore   // Engine, Slots, HostSlots
+	Restored  // Engine → Count
+	Offloaded // Engine → Count
+
+	ReadHostSlots  // Engine, FirstSlot, Rows (the number of slots) → Bytes
+	WriteHostSlots // Engine, FirstSlot, Bytes
 
 	Write // Engine, Tensor, Values
 	Read  // Engine, Tensor, Rows → Values; only to rank 0
 	Run   // Engine, Batch, Indexes (among its program's Ops)
 )
+
+// RunsBeside reports whether a call runs beside the others, even during a step.
+func (m Method) RunsBeside() bool { return m == ReadHostSlots || m == WriteHostSlots }
 
 // Call is one request to a rank. It has only the fields that its method uses.
 type Call struct {
@@ -85,10 +93,14 @@ type Call struct {
 	Indexes            []int
 	Rows               int
 	Capacity           compute.Capacity
+	IsUntimed          bool
+	// whole spares a rank in the group's own process from building the program again.
+	whole *program.Program
 
 	Batch            *step.Batch
 	Adjustments      []step.Adjustment
 	Slots, HostSlots []int32
+	FirstSlot        int
 
 	Tensor program.Tensor
 	Values []float32
@@ -100,13 +112,14 @@ type Reply struct {
 
 	Info   kernels.Info
 	Memory kernels.Memory
-	// HostMemory is that of the rank's machine, or is zero if that is not known.
+	// HostMemory is that of the rank's machine. Its sizes are zero if they are not known.
 	HostMemory HostMemory
 	Ceilings   kernels.Ceilings
 	Rounding   float64
 	Bytes      []byte
 	Warnings   []string
 	Facts      []kernels.Fact
+	Arithmetic []string
 	Result     *step.Result
 	Count      int
 	Values     []float32
