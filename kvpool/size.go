@@ -278,7 +278,7 @@ func (s sizer) refusal(leastTokens int) error {
 	if s.Caches.Forgets() {
 		why = ", since " + s.describeExtra()
 	}
-	remedy := "use a smaller model or a device with more memory"
+	remedy := "use a smaller model or a device with more memory, or more devices with --tp-size"
 	switch {
 	case s.WeightBytes+kv+s.ReserveBytes() > s.TotalBytes:
 	case s.roomBytes(0) < kv:

@@ -285,3 +285,44 @@ FAMILIES = {
         gains=LATENT_GAINS,
     ),
 }
+
+# These are wide enough for eight ranks. Most have fewer KV heads than that, and one a vocabulary that no size divides.
+WIDE = {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 64, "intermediate_size": 128}
+WIDE_EXPERTS = {"num_experts_per_tok": 3, "moe_intermediate_size": 64}
+WIDE_DELTA_NET = DELTA_NET | {"linear_num_key_heads": 4, "linear_num_value_heads": 8}
+WIDE_LATENT = {"num_attention_heads": 8, "num_key_value_heads": 8, "kv_lora_rank": 64, "n_routed_experts": 8}
+WIDE_NEMOTRON = nemotron("NVIDIA-Nemotron-3-Super-120B-A12B-FP8", "M*E-", **WIDE, **WIDE_EXPERTS)
+WIDE_NEMOTRON |= {"mamba_num_heads": 16, "n_groups": 8, "n_routed_experts": 8, "moe_latent_size": 64, "use_bias": True}
+WIDE_FAMILIES = {
+    "dense": Family(
+        "LlamaForCausalLM",
+        shrunk(of_type("llama"), **WIDE | {"num_attention_heads": 16}, vocab_size=1031, attention_bias=True, mlp_bias=True),
+    ),
+    "experts": Family(
+        "GptOssForCausalLM",
+        GPT_OSS | WIDE | {"intermediate_size": 256},
+        quantisation={"quant_method": "mxfp4"},
+        spreads=GPT_OSS_SPREADS,
+    ),
+    "deltanet": Family(
+        "Qwen3NextForCausalLM",
+        shrunk(of_type("qwen3_next"), **WIDE, **WIDE_DELTA_NET, **WIDE_EXPERTS, num_experts=8, shared_expert_intermediate_size=64),
+        spreads=DELTA_SPREADS,
+    ),
+    "mamba": Family(
+        "NemotronHForCausalLM",
+        WIDE_NEMOTRON | {"moe_shared_expert_intermediate_size": 64},
+        original_names=False,
+        keeps_config=False,
+        gains=NEMOTRON_GAINS,
+        spreads=DECAYS,
+    ),
+    "latent": Family(
+        "DeepseekV3ForCausalLM", DEEPSEEK | WIDE_LATENT | WIDE_EXPERTS | {"intermediate_size": 128}, gains=LATENT_GAINS
+    ),
+    "fp8-blocks": Family(
+        "Qwen3ForCausalLM",
+        shrunk(of_type("qwen3"), **WIDE | {"intermediate_size": 512}),
+        quantisation={"quant_method": "fp8", "weight_block_size": [128, 128]},
+    ),
+}

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes internal/testutil/testmodel/families, and the expected values of the real Granite model.
+"""Writes internal/testutil/testmodel/families and wide, and the expected values of the real Granite model.
 
 Run it with `make generate-families`. NAMES picks some of the families, or Granite by its hub id.
 
@@ -23,13 +23,14 @@ import torch
 import transformers
 from compressed_tensors.compressors.nvfp4.helpers import unpack_fp4_from_uint8
 from compressed_tensors.compressors.pack_quantized.helpers import unpack_from_int32
-from family_configs import FAMILIES, Family
+from family_configs import FAMILIES, WIDE_FAMILIES, Family
 from model_reference import OUT as EXPECTED
 from model_reference import logprobs, rounded, write_json
 from safetensors.torch import load_file, save_file
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 OUT = Path("internal/testutil/testmodel/families")
+WIDE_OUT = OUT.with_name("wide")
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 # More than every window, and than the 256 keys of one segment of attention.
 TOKENS = 300
@@ -193,8 +194,7 @@ def expected_values(model_class: Any, source: str, tokens: list[int], top: int) 
     }
 
 
-def record_family(name: str) -> None:
-    family = FAMILIES[name]
+def record_family(family: Family, path: Path) -> None:
     model_class = getattr(transformers, family.model_class)
     with tempfile.TemporaryDirectory() as folder:
         saved_config, layout = save_layout(family, Path(folder))
@@ -209,7 +209,7 @@ def record_family(name: str) -> None:
     config = family.config if family.keeps_config else saved_config
     if family.quantisation:
         config = config | {"quantization_config": family.quantisation}
-    write_json(OUT / f"{name}.json", fields | {"config": config, "tensors": stored})
+    write_json(path, fields | {"config": config, "tensors": stored})
 
 
 def record_granite() -> None:
@@ -226,12 +226,15 @@ def record_granite() -> None:
 
 def main() -> None:
     OUT.mkdir(exist_ok=True)
-    for name in sys.argv[1:] or [*FAMILIES, GRANITE]:
+    WIDE_OUT.mkdir(exist_ok=True)
+    for name in sys.argv[1:] or [*FAMILIES, *WIDE_FAMILIES, GRANITE]:
         print(name, end=": ", flush=True)
         if name == GRANITE:
             record_granite()
+        elif name in WIDE_FAMILIES:
+            record_family(WIDE_FAMILIES[name], WIDE_OUT / f"{name}.json")
         else:
-            record_family(name)
+            record_family(FAMILIES[name], OUT / f"{name}.json")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import (
 
 	"radish/internal/compute"
 	"radish/internal/compute/program"
+	"radish/internal/compute/ranks"
 	"radish/internal/host"
 	"radish/internal/model"
 	"radish/internal/step"
@@ -26,31 +27,48 @@ type Budget struct {
 	MaxDrafts int
 }
 
-// ReadMemory returns what a model could use of a device now.
+// ReadMemory returns what a model could use of a device now, or of each of a group's.
 func ReadMemory(device compute.Device) (kvpool.Memory, error) {
+	if group, isGroup := device.(*ranks.Group); isGroup {
+		return poorestMemory(group)
+	}
 	own, err := device.Memory()
 	if err != nil {
 		return kvpool.Memory{}, fmt.Errorf("cannot read the device's memory: %w", err)
 	}
-	hostMemory, known := host.ReadMemory(hostRoot)
+	return usableMemory(device.Info(), own, readHostMemory(1)), nil
+}
+
+func readHostMemory(sharingRanks int) ranks.HostMemory {
+	memory, known := host.ReadMemory(hostRoot)
+	if !known {
+		return ranks.HostMemory{Ranks: sharingRanks}
+	}
+	return ranks.HostMemory{TotalBytes: memory.TotalBytes, AvailableBytes: memory.AvailableBytes, Ranks: sharingRanks}
+}
+
+// usableMemory gives a device an equal share of whatever its machine's ranks have in common.
+func usableMemory(info kernels.Info, own kernels.Memory, hostMemory ranks.HostMemory) kvpool.Memory {
+	shares := int64(max(1, hostMemory.Ranks))
 	memory := kvpool.Memory{
 		TotalBytes: own.TotalBytes, AvailableBytes: own.FreeBytes,
-		HostTotalBytes: hostMemory.TotalBytes, HostAvailableBytes: hostMemory.AvailableBytes,
+		HostTotalBytes: hostMemory.TotalBytes / shares, HostAvailableBytes: hostMemory.AvailableBytes / shares,
 	}
-	info := device.Info()
 	if !info.SharesHostMemory {
-		return memory, nil
+		return memory
 	}
 	memory.Kind = kvpool.Integrated
 	if info.Kind == "cpu" {
 		memory.Kind = kvpool.CPU
 	}
 	// The device's own figure counts file cache as used, and knows of no cgroup.
-	if known {
+	if hostMemory.TotalBytes > 0 {
 		memory.TotalBytes = min(own.TotalBytes, hostMemory.TotalBytes)
 		memory.AvailableBytes = min(memory.TotalBytes, hostMemory.AvailableBytes)
 	}
-	return memory, nil
+	memory.TotalBytes /= shares
+	memory.AvailableBytes /= shares
+	return memory
 }
 
 // PlanBudget sizes the pool and the limits for a program that is not loaded yet. modelTokens is the

@@ -56,6 +56,7 @@ type Options struct {
 	DigestDir string
 
 	Speculation Speculation
+	Parallelism Parallelism
 }
 
 // dtypes maps the names that --dtype takes. The empty type follows the checkpoint.
@@ -98,6 +99,9 @@ func (o Options) Validate() error {
 		}
 	}
 	if err := o.Speculation.validate(o.IsEmbedding); err != nil {
+		return err
+	}
+	if err := o.Parallelism.validate(); err != nil {
 		return err
 	}
 	return o.Storage().Validate()

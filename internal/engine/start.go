@@ -11,6 +11,7 @@ import (
 
 	"radish/internal/compute"
 	"radish/internal/compute/feature"
+	"radish/internal/compute/ranks"
 	"radish/internal/compute/weight"
 	"radish/internal/model"
 	"radish/internal/model/checkpoint"
@@ -36,6 +37,8 @@ type starter struct {
 	options Options
 	config  *model.Config
 	built   *model.Model
+	// group is the device, if that is made of ranks.
+	group *ranks.Group
 	// files is nil for dummy weights.
 	files    *checkpoint.Checkpoint
 	identity identity
@@ -46,8 +49,15 @@ type starter struct {
 	watch  func(Status)
 }
 
-func (s *starter) openDevice() error {
-	device, passedOver, err := OpenDevice(s.options, s.options.ChooseDType(s.config, s.built.Stored))
+func (s *starter) openDevice() (err error) {
+	var device compute.Device
+	var passedOver error
+	if dtype := s.options.ChooseDType(s.config, s.built.Stored); s.options.Parallelism.Ranks > 1 {
+		s.group, passedOver, err = OpenRanks(s.options, dtype)
+		device = s.group
+	} else {
+		device, passedOver, err = OpenDevice(s.options, dtype)
+	}
 	if err != nil {
 		return err
 	}
@@ -70,13 +80,10 @@ func (s *starter) openDevice() error {
 }
 
 func (s *starter) start() error {
-	p := s.built.Program
-	if err := s.device.Check(p); err != nil {
-		return fmt.Errorf("%s: %w", s.options.Dir, err)
-	}
-	if err := s.readWeights(s.built.TieHead); err != nil {
+	if err := s.fitProgram(); err != nil {
 		return err
 	}
+	p := s.built.Program
 	logWarnings(s.log, slices.Concat(s.config.Warnings, s.built.Warnings))
 	for _, note := range s.built.Notes {
 		s.log.Info(note)
@@ -85,7 +92,7 @@ func (s *starter) start() error {
 	if err != nil {
 		return err
 	}
-	if err := checkKernels(s.device, p, s.options); err != nil {
+	if err := s.checkKernels(p); err != nil {
 		return err
 	}
 	s.phases.done("check the kernels")
@@ -139,6 +146,25 @@ func (s *starter) start() error {
 	}
 	logBudget(s.log, budget, s.Info)
 	return nil
+}
+
+// fitProgram refuses a program that the device cannot run, and settles its head. With ranks it then replaces
+// the program with rank 0's part, so that all sizes are those of one rank.
+func (s *starter) fitProgram() (err error) {
+	if s.group == nil {
+		err = s.device.Check(s.built.Program)
+	} else {
+		err = s.group.CheckDivides(s.built.Program)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", s.options.Dir, err)
+	}
+	if err := s.readWeights(s.built.TieHead); err != nil || s.group == nil {
+		return err
+	}
+	s.built.Program, err = s.group.Divide(targetProgram, s.built.Program)
+	s.log.Info(fmt.Sprintf("The sizes that follow are those of each of the %d ranks.", s.group.Size().Ranks))
+	return err
 }
 
 // readWeights runs work that reads the checkpoint.

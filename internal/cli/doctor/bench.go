@@ -10,6 +10,7 @@ import (
 	"radish/internal/compute"
 	"radish/internal/compute/kernelcheck"
 	"radish/internal/compute/program"
+	"radish/internal/compute/ranks"
 	"radish/internal/engine"
 	"radish/internal/model"
 	"radish/internal/step"
@@ -42,7 +43,7 @@ func (d *doctor) bench() error {
 			continue
 		}
 		// Only closing a device frees its weights.
-		device, _, err := engine.OpenDevice(d.Engine, d.dtype)
+		device, s, err := d.open(d.Engine, s)
 		if err != nil {
 			return err
 		}
@@ -53,6 +54,9 @@ func (d *doctor) bench() error {
 				d.line("Memory", "%.1f GB/s", ceilings.BytesPerSecond/1e9)
 				d.line("Matrix products", "%.3g TFLOP/s", ceilings.FLOPsPerSecond/1e12)
 			}
+		}
+		if group, isGroup := device.(*ranks.Group); isGroup && err == nil {
+			err = d.benchCollectives(group, s)
 		}
 		if err == nil {
 			err = d.benchSubject(device, s, ceilings)
@@ -65,9 +69,9 @@ func (d *doctor) bench() error {
 }
 
 // benchSubjects adds the largest dense built-in shape in the formats of published checkpoints, on a GPU for
-// which no model or format was named.
+// which no model, format or ranks were named.
 func (d *doctor) benchSubjects() ([]subject, error) {
-	if d.info.Kind == "cpu" || d.Model != "" || d.Engine.Quantization != "" {
+	if d.info.Kind == "cpu" || d.Model != "" || d.Engine.Quantization != "" || d.hasRanks() {
 		return d.subjects, nil
 	}
 	subjects := slices.Clone(d.subjects)

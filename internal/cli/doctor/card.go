@@ -33,8 +33,14 @@ func CardNames() []string { return slices.Sorted(maps.Keys(cards)) }
 // floorSteps are the decode steps whose floors a plan gives.
 var floorSteps = []Case{{1, 1, 576, 0}, {32, 1, 576, 0}}
 
+// ampleHostBytes stands for the memory of the card's host, which is not known. It holds any host tier.
+const ampleHostBytes = 1 << 60
+
 func (c card) memory() kvpool.Memory {
-	return kvpool.Memory{Kind: c.kind, TotalBytes: int64(c.totalGiB * (1 << 30)), AvailableBytes: int64(c.availableGiB * (1 << 30))}
+	return kvpool.Memory{
+		Kind: c.kind, TotalBytes: int64(c.totalGiB * (1 << 30)), AvailableBytes: int64(c.availableGiB * (1 << 30)),
+		HostAvailableBytes: ampleHostBytes,
+	}
 }
 
 // planForCard sizes the models for a card that need not be present.
@@ -50,6 +56,12 @@ func (d *doctor) planForCard() error {
 	d.heading("Plan for " + c.name + ", from published figures")
 	d.line("Memory for models", "%s available of %s", kvpool.FormatBytes(memory.AvailableBytes), kvpool.FormatBytes(memory.TotalBytes))
 	d.line("Bandwidth", "%.0f GB/s", c.bytesPerSecond/1e9)
+	if d.Engine.HostTier && c.kind == kvpool.Discrete {
+		d.line("Note", "The host's memory is not known. It must hold the host tier, and keep an eighth of itself free.")
+	}
+	if d.hasRanks() {
+		d.line("Note", "The floors count what one rank reads, and leave out the time of the reductions.")
+	}
 	for _, s := range d.subjects {
 		if err := d.budget(cuda.Sizer(c.kind == kvpool.Integrated), memory, s); err != nil {
 			if d.Model != "" {

@@ -39,10 +39,12 @@ type Options struct {
 
 // subject is a model's shape. Its weights are never read.
 type subject struct {
-	name    string
-	config  *model.Config
-	program *program.Program
-	formats []string
+	name   string
+	config *model.Config
+	// program is the whole, or with ranks the part of one. It is not to be used if undivided is set.
+	program, whole *program.Program
+	undivided      error
+	formats        []string
 	// cases replaces the default steps of a GPU, unless it is nil.
 	cases []Case
 }
@@ -119,9 +121,12 @@ func (d *doctor) findSubjects(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s := subject{name: name, config: config, program: built.Program, formats: built.Formats()}
+		s := subject{name: name, config: config, program: built.Program, whole: built.Program, formats: built.Formats()}
 		if s.hasExperts() || s.program.Recurrence != nil {
 			s.cases = fewCases
+		}
+		if d.hasRanks() {
+			d.divide(&s)
 		}
 		d.subjects = append(d.subjects, s)
 	}
@@ -161,22 +166,40 @@ func (d *doctor) examine() (problems []string, err error) {
 	}
 	d.line("Memory for models", "%s available of %s%s", kvpool.FormatBytes(memory.AvailableBytes), kvpool.FormatBytes(memory.TotalBytes), shared)
 
+	if d.hasRanks() {
+		memory, err = d.examineRanks()
+		if err != nil {
+			return nil, err
+		}
+	}
 	for _, s := range d.subjects {
 		if err := d.budget(device, memory, s); err != nil && d.Model != "" {
 			problems = append(problems, err.Error())
 		}
+	}
+	undivided := d.subjects[0].undivided
+	d.subjects = slices.DeleteFunc(d.subjects, func(s subject) bool { return s.undivided != nil })
+	if len(d.subjects) == 0 {
+		return nil, undivided
 	}
 	return problems, d.checkKernels(device)
 }
 
 func (d *doctor) budget(device compute.Sizer, memory kvpool.Memory, s subject) error {
 	d.heading("Memory budget of " + s.name)
-	d.line("Weights", "%s (%s, %.1f million parameters)", kvpool.FormatBytes(s.program.WeightBytes()), s.config.Architecture, float64(s.program.Parameters())/1e6)
+	d.line("Weights", "%s (%s, %.1f million parameters)", kvpool.FormatBytes(s.whole.WeightBytes()), s.config.Architecture, float64(s.whole.Parameters())/1e6)
 	for _, format := range s.formats {
 		d.line("", "%s", format)
 	}
 	for _, warning := range s.config.Warnings {
 		d.line("Note", "%s", warning)
+	}
+	if s.undivided != nil {
+		d.line("Refused", "%v", s.undivided)
+		return s.undivided
+	}
+	if d.hasRanks() {
+		d.describeRank(s)
 	}
 	b, err := engine.PlanBudget(device, memory, s.program, s.config.ContextTokens, d.Engine)
 	if err = cmp.Or(device.Check(s.program), err); err != nil {

@@ -10,9 +10,9 @@ import (
 )
 
 // timeRecurrence times the cases on a program of only the convolutions, the recurrences and their gated norms.
-// It returns nil for a program without them.
+// It returns nil for a program without them, and for a rank's part.
 func timeRecurrence(device compute.Device, whole *program.Program, capacity compute.Capacity, cases []Case) (map[Case]time.Duration, error) {
-	if whole.Recurrence == nil {
+	if whole.Recurrence == nil || whole.Rank.IsPart() {
 		return nil, nil
 	}
 	final, _ := whole.Final()

@@ -31,7 +31,7 @@ func (d *doctor) checkSteps() error {
 		d.line("Skipped", "the model is too large for a simulator")
 		return nil
 	}
-	with, err := d.runSteps(s.program, d.Engine)
+	with, err := d.runSteps(s, d.Engine)
 	if unfit, isUnfit := errors.AsType[unfitError](err); isUnfit {
 		d.line("Skipped", "the model cannot run here: %v", unfit)
 		return nil
@@ -51,7 +51,7 @@ func (d *doctor) checkSteps() error {
 
 	options := d.Engine
 	options.FeaturesOff = string(feature.DependentLaunch)
-	without, err := d.runSteps(s.program, options)
+	without, err := d.runSteps(s, options)
 	if err == nil && !slices.EqualFunc(with.sampled, without.sampled, sameBits) {
 		err = errors.New("the logprobs with and without dependent launch differ")
 	}
@@ -89,7 +89,13 @@ type stepRun struct {
 }
 
 // runSteps opens the device, and runs a prefill and then decode steps.
-func (d *doctor) runSteps(p *program.Program, options engine.Options) (run stepRun, err error) {
+func (d *doctor) runSteps(s subject, options engine.Options) (run stepRun, err error) {
+	device, s, err := d.open(options, s)
+	if err != nil {
+		return run, err
+	}
+	defer device.Close()
+	p := s.program
 	prompts, decodeSteps := Case{Batch: 8, NewTokens: 300, ContextTokens: 300}, 16
 	if d.simulated() {
 		prompts, decodeSteps = Case{Batch: 2, NewTokens: 5, ContextTokens: 5}, 2
@@ -99,11 +105,6 @@ func (d *doctor) runSteps(p *program.Program, options engine.Options) (run stepR
 		MaxRows: prompts.Batch * prompts.NewTokens, DraftRows: 3 * prompts.Batch, Lanes: prompts.Batch,
 		ContextTokens: contextTokens, PoolSlots: poolSlots(p, prompts.Batch*contextTokens, prompts.Batch),
 	}
-	device, _, err := engine.OpenDevice(options, d.dtype)
-	if err != nil {
-		return run, err
-	}
-	defer device.Close()
 	memory, err := engine.ReadMemory(device)
 	if err != nil {
 		return run, err

@@ -55,7 +55,7 @@ func TestManualIsCurrent(t *testing.T) {
 const (
 	working = `model-path=m model=m tokenizer-path=t served-model-name=n host=0.0.0.0 port=1 api-key=k admin-api-key=a ssl-keyfile=f
 		ssl-certfile=f context-length=8k dtype=half kv-cache-dtype=bf16 load-format=dummy revision=r download-dir=d device=cpu base-gpu-id=1
-		random-seed=0 tp-size=1 dp-size=1 pp-size=1 tensor-parallel-size=1 data-parallel-size=1 pipeline-parallel-size=1
+		random-seed=0 tp-size=2 ep-size=1 gpu-id-step=2 dist-timeout=60 dp-size=1 pp-size=1 tensor-parallel-size=1 data-parallel-size=1 pipeline-parallel-size=1
 		mem-fraction-static=0.8 max-total-tokens=4096 max-running-requests=8 max-queued-requests=8 chunked-prefill-size=-1
 		prefill-max-requests=1 schedule-policy=dfs-weight schedule-conservativeness=0.3 retraction-policy=length enable-priority-scheduling
 		schedule-low-priority-values-first priority-scheduling-preemption-threshold=0 page-size=64 disable-radix-cache
@@ -72,9 +72,9 @@ const (
 		hicache-write-policy=write_back hicache-io-backend=direct hicache-mem-layout=page_first hicache-storage-prefetch-policy=timeout
 		enable-metrics enable-cache-report skip-server-warmup sampling-backend=pytorch enable-torch-compile nccl-port=1 no-enable-tf32-matmul
 		max-mamba-cache-size=8 mamba-ssm-dtype=bfloat16 mamba-radix-cache-strategy=extra_buffer swa-full-tokens-ratio=0.5`
-	unsupported = `quantization=bitsandbytes dtype=float32 kv-cache-dtype=fp8_e5m2 load-format=gguf device=npu tp-size=2 dp-size=2 pp-size=2 schedule-policy=hrrn
+	unsupported = `quantization=bitsandbytes dtype=float32 kv-cache-dtype=fp8_e5m2 load-format=gguf device=npu dp-size=2 pp-size=2 schedule-policy=hrrn
 		schedule-policy=priority hicache-host-memory-mode=buffer_only hicache-storage-backend=file hicache-storage-backend-extra-config={"a":1}
-		skip-tokenizer-init nnodes=2 ep-size=2 tokenizer-mode=slow speculative-algorithm=EAGLE speculative-num-steps=3 enable-lora lora-paths
+		skip-tokenizer-init nnodes=2 moe-dp-size=2 tokenizer-mode=slow speculative-algorithm=EAGLE speculative-num-steps=3 enable-lora lora-paths
 		disable-normalize-embedding json-model-override-args={"a":1} model-checksum
 		enable-strict-thinking disaggregation-mode=decode cpu-offload-gb=4 radix-eviction-policy=joint_lru`
 )

@@ -15,7 +15,7 @@ import (
 func table(o *server.Options) []group {
 	return []group{
 		{"Model", slices.Concat(modelFlags(o), otherModelFlags(), architectureFlags())},
-		{"Device and memory", slices.Concat(deviceFlags(o), parallelFlags(), otherDeviceFlags(), otherParallelFlags())},
+		{"Device and memory", slices.Concat(deviceFlags(o), parallelFlags(o), otherDeviceFlags(), otherParallelFlags())},
 		{"Scheduling", slices.Concat(schedulingFlags(o), otherSchedulingFlags(), speculationFlags())},
 		{"Cache", slices.Concat(cacheFlags(o), otherCacheFlags())},
 		{"Network and keys", slices.Concat(networkFlags(o), otherNetworkFlags())},

@@ -13,8 +13,8 @@ func deviceFlags(o *server.Options) []flag {
 	return []flag{
 		{name: "device", initial: "auto", value: choice(&e.Device, "the back ends are CUDA and the CPU", "auto", "cuda", "cpu"),
 			help: "Where the model runs. With auto, on a GPU if there is one."},
-		{name: "base-gpu-id", initial: "0", value: integer(&e.GPU, 0, 1023), help: "Which GPU to use."},
-		{name: "threads", value: integer(&e.Threads, 1, 4096), derived: "one for each core", help: "Compute threads on the CPU."},
+		{name: "base-gpu-id", initial: "0", value: integer(&e.GPU, 0, 1023), help: "Which GPU to use, or the first of several."},
+		{name: "threads", value: integer(&e.Threads, 1, 4096), derived: "one for each core", help: "Compute threads on the CPU. Ranks divide them."},
 		{name: "cpu-float32", value: boolean(&e.CPUFloat32),
 			help: "Keep activations in float32 on the CPU. It is slower, and gives the same bits on every x86 processor."},
 		{name: "dtype", initial: "auto", value: choice(&e.DType, "what is not quantised is kept in 16 bits", "auto", "bfloat16", "float16", "half"),

@@ -15,7 +15,7 @@ import (
 	"radish/internal/compute/half"
 )
 
-//go:embed families published/*.json
+//go:embed families wide published/*.json
 var familyFiles embed.FS
 
 // GraniteID is the name on the hub of a real mixture of experts. Expect has its record under "granite".
@@ -38,7 +38,20 @@ func namesIn(folder string) (names []string) {
 // Family writes the shrunk model of that name into a new folder, with the tiny checkpoints' tokenizer.
 func Family(tb testing.TB, name string) *Fixture {
 	tb.Helper()
-	path := "families/" + name + ".json"
+	return seeded(tb, "families/"+name+".json")
+}
+
+// WideNames lists the models that Wide has.
+func WideNames() []string { return namesIn("wide") }
+
+// Wide is Family for a model with enough heads, columns and experts to divide among many ranks.
+func Wide(tb testing.TB, name string) *Fixture {
+	tb.Helper()
+	return seeded(tb, "wide/"+name+".json")
+}
+
+func seeded(tb testing.TB, path string) *Fixture {
+	tb.Helper()
 	fixture := &Fixture{Dir: tb.TempDir(), Expected: readExpected(tb, familyFiles, path)}
 	var file struct {
 		Config  json.RawMessage
