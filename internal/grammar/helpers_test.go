@@ -130,6 +130,15 @@ type sampler struct {
 	checkEvery, maxTokens int
 }
 
+// strayAndReturn accepts a few tokens, as drafts that are then rejected. The text's validity shows whether they left a trace.
+func (s sampler) strayAndReturn(m *Matcher, tokens []int32) {
+	defer m.Restore(m.Save())
+	for drafts := 0; drafts < 2 && len(tokens) > 0; drafts++ {
+		m.Accept(tokens[s.IntN(len(tokens))])
+		tokens = allowedTokens(m)
+	}
+}
+
 // sample fails at a dead end, and reports false if the text did not end in time.
 func (s sampler) sample(t testing.TB, g *Grammar) (string, bool) {
 	t.Helper()
@@ -165,6 +174,9 @@ func (s sampler) sample(t testing.TB, g *Grammar) (string, bool) {
 		}
 		if len(preferred) > 0 {
 			token = preferred[s.IntN(len(preferred))]
+		}
+		if s.IntN(s.checkEvery) == 0 {
+			s.strayAndReturn(m, tokens)
 		}
 		if text = append(text, spelling[token]...); !m.Accept(token) {
 			t.Fatalf("Accept refused the end of %q, which Fill allowed", text)

@@ -61,6 +61,30 @@ func (m *Matcher) Accept(token int32) bool {
 	return true
 }
 
+// Position is a point of a Matcher's text. It is cheap to keep, since states never change once made.
+type Position struct {
+	state state
+	calls callState
+}
+
+// Save returns where the matcher stands.
+func (m *Matcher) Save() Position {
+	saved := Position{state: m.state}
+	if m.calls != nil {
+		saved.calls = m.calls.state
+	}
+	return saved
+}
+
+// Restore takes back the tokens that were accepted since a Save.
+func (m *Matcher) Restore(saved Position) {
+	m.state = saved.state
+	if m.calls != nil {
+		m.calls.state = saved.calls
+	}
+	m.closers.threads = 0
+}
+
 // Complete reports whether the text may end here.
 func (m *Matcher) Complete() bool {
 	if m.calls != nil {
