@@ -32,9 +32,14 @@ func (s *Scheduler) apply(p *plan, result *step.Result) {
 			hidden = hidden[size:]
 		}
 		// A request that has ended meanwhile gets nothing.
-		if r.place == running {
-			s.applySeq(r, seq, &output)
+		if r.place != running {
+			continue
 		}
+		if r.drafts != nil && i < p.decodes {
+			output.Drafts = len(seq.DraftKeys)
+			s.applyDrafts(r, seq, output.Tokens)
+		}
+		s.applySeq(r, seq, &output)
 	}
 }
 
@@ -43,14 +48,13 @@ func (s *Scheduler) applySeq(r *request, seq *step.Seq, output *wire.Output) {
 	var finish *wire.Finish
 	if seq.Sample {
 		r.pending--
-		if len(seq.DraftKeys) > 0 {
-			s.dropRejectedDrafts(r, seq, len(output.Tokens)-1)
-		}
-		// Drafts hold no stop token and stay within the limit, so only the last token can end the request.
 		first := len(r.ids)
 		r.ids = append(r.ids, output.Tokens...)
 		output.Tokens = slices.Clip(r.ids[first:])
-		finish = r.accept(r.ids[len(r.ids)-1], r.generated())
+		// Drafts hold no stop token, and keep to the limit and the grammar. So only the last token can end the request.
+		for i, token := range output.Tokens {
+			finish = r.accept(token, first-len(r.Prompt)+i+1)
+		}
 	} else {
 		output.Tokens = nil
 		if int(seq.Start+seq.Rows) == len(r.ids) {
@@ -58,7 +62,8 @@ func (s *Scheduler) applySeq(r *request, seq *step.Seq, output *wire.Output) {
 		}
 	}
 	if finish != nil && finish.Reason == wire.FinishRefused {
-		output.Tokens, output.Scores = nil, nil
+		output.Tokens = output.Tokens[:len(output.Tokens)-1]
+		output.Scores = output.Scores[:max(len(output.Scores)-1, 0)]
 	}
 	if seq.Sample || seq.Hidden || len(seq.Targets) > 0 {
 		s.emit(*output)

@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"radish/internal/ngram"
 	"radish/internal/step"
 	"radish/internal/wire"
 	"radish/radix"
@@ -37,6 +38,13 @@ type Options struct {
 
 	DisableCache   bool
 	DisableOverlap bool
+
+	// NGram drafts from the request's own text and from earlier ones, of which it keeps NGramTokens tokens.
+	NGram       bool
+	NGramTokens int
+	// FixedDraftLength gives each request all the drafts that it can have, whether or not they pay.
+	FixedDraftLength bool
+
 	// Seed drives the "random" order.
 	Seed uint64
 	// DecodeLogInterval is the number of decode steps between log lines; the default is 40.
@@ -50,14 +58,13 @@ func Orders() []string { return []string{"fcfs", "lpm", "random", "lof", "dfs-we
 type Config struct {
 	Options
 	// Info gives the model's limits: Vocab, ContextTokens, PoolTokens, HostTokens, PageSize,
-	// ChunkTokens, MaxRunning, Caches and DraftRows. A step has at most ChunkTokens + MaxRunning + DraftRows rows.
+	// ChunkTokens, MaxRunning, Caches, DraftRows and MaxDrafts. A step has at most ChunkTokens + MaxRunning + DraftRows rows.
 	Info  wire.Info
 	Model step.Model
 	// Tiers is needed if Info.HostTokens is not zero. Host, whose transfers cannot fail, may stand in for it.
 	Tiers step.Tiers
 	Host  step.HostTier
-	// Drafter, if set, lets a step give a request several tokens. It turns overlap off, since each
-	// draft starts from the token before it.
+	// Drafter or Options.NGram is needed if Info.MaxDrafts is not zero. A step may then give a request several tokens.
 	Drafter step.Drafter
 	// NewPolicy makes the eviction policy, anew after each flush. The default is LRU.
 	NewPolicy func() radix.Policy
@@ -78,6 +85,8 @@ func (o Options) Check() error {
 		return fmt.Errorf("the schedule conservativeness must be a positive number, not %v", o.Conservativeness)
 	case o.MaxWait < 0 || o.MaxPrefillRequests < 0 || o.PreemptionThreshold < 0 || o.DecodeLogInterval < 0:
 		return errors.New("a schedule wait, count, threshold or interval is negative")
+	case o.NGramTokens < 0 || o.NGramTokens > ngram.MaxCapacity:
+		return fmt.Errorf("the n-gram capacity must be from 1 to %d tokens, not %d", ngram.MaxCapacity, o.NGramTokens)
 	}
 	return nil
 }
@@ -94,12 +103,14 @@ func (c *Config) resolve() error {
 		return errors.New("the model has no host tier")
 	case c.Model == nil:
 		return errors.New("there is no model")
+	case info.MaxDrafts > step.MaxDrafts || info.MaxDrafts > 0 && c.NGram == (c.Drafter != nil):
+		return fmt.Errorf("speculation needs one drafter, and at most %d drafts for a request", step.MaxDrafts)
 	}
 	c.Info.ChunkTokens = min(info.ChunkTokens, max(info.Caches.MaxChunkTokens(info.PoolTokens), info.PageSize))
 	if c.Tiers == nil && c.Host != nil {
 		c.Tiers = step.TiersOf(c.Host)
 	}
-	c.DisableOverlap = c.DisableOverlap || c.Drafter != nil
+	c.NGramTokens = cmp.Or(c.NGramTokens, ngram.DefaultCapacity)
 	c.Order = cmp.Or(c.Order, "fcfs")
 	c.MaxWait = cmp.Or(c.MaxWait, 10*time.Second)
 	c.Conservativeness = cmp.Or(c.Conservativeness, 1)

@@ -39,9 +39,8 @@ type harness struct {
 	flushes           []wire.FlushResult
 	stats             wire.Stats
 	mostRunning       int
-	// longOutputs counts the outputs of more than one token, and log holds the warnings.
-	longOutputs int64
-	log         *observer.ObservedLogs
+	// log holds the warnings.
+	log *observer.ObservedLogs
 	// onBatch and onOutput, if set, see each batch as the model does, and each output.
 	onBatch  func(*step.Batch)
 	onOutput func(wire.Output)
@@ -60,6 +59,7 @@ type reply struct {
 	answer
 	admission   *wire.Admission
 	retractions int
+	keptDrafts  int
 }
 
 // setup describes a harness. Zero limits get defaults.
@@ -99,6 +99,9 @@ func newHarness(t failer, given setup) *harness {
 		t.Fatalf("%v", err)
 	}
 	h.s = s
+	if o, isOracle := given.drafter.(*oracle); isOracle {
+		o.watch(h)
+	}
 	return h
 }
 
@@ -175,9 +178,7 @@ func (h *harness) record(output wire.Output) {
 	}
 	r.PromptScores = append(r.PromptScores, output.PromptScores...)
 	r.Tokens, r.Scores = append(r.Tokens, output.Tokens...), append(r.Scores, output.Scores...)
-	if len(output.Tokens) > 1 {
-		h.longOutputs++
-	}
+	r.keptDrafts += max(len(output.Tokens)-1, 0)
 	if output.Retracted {
 		r.retractions++
 	}

@@ -22,7 +22,9 @@ type journal struct {
 	// The last line of each kind, and what was decoded since.
 	lastPrefill, lastDecode   time.Duration
 	decodeSteps, decodeTokens int
-	warnedOfPolicy            bool
+	// Of decodeTokens, keptDrafts were drafts, out of so many.
+	keptDrafts, drafts int
+	warnedOfPolicy     bool
 }
 
 func newJournal(config Config) journal {
@@ -96,12 +98,27 @@ func (j *journal) completed(p *plan, result *step.Result) {
 	}
 	j.decodeSteps++
 	j.decodeTokens += p.decodes
+	j.drafts += p.draftRows
+	for _, kept := range result.KeptDrafts {
+		j.decodeTokens += int(kept)
+		j.keptDrafts += int(kept)
+	}
 	if j.decodeSteps%j.interval == 0 {
 		j.log.Info(fmt.Sprintf(
-			"Decode batch, #running-req: %d, %s, %s, gen throughput (token/s): %.2f, #queue-req: %d",
-			p.decodes, j.usage(stats, true), j.graph(result), j.rate(j.decodeTokens, &j.lastDecode), stats.waiting))
+			"Decode batch, #running-req: %d, %s, %s%s, gen throughput (token/s): %.2f, #queue-req: %d",
+			p.decodes, j.usage(stats, true), j.acceptance(), j.graph(result), j.rate(j.decodeTokens, &j.lastDecode), stats.waiting))
 		j.decodeTokens = 0
+		j.keptDrafts, j.drafts = 0, 0
 	}
+}
+
+// acceptance gives the tokens for each request and step, and the share of drafts that were kept, if anything drafts.
+func (j *journal) acceptance() string {
+	if j.info.MaxDrafts == 0 {
+		return ""
+	}
+	length := float64(j.decodeTokens) / float64(j.decodeTokens-j.keptDrafts)
+	return fmt.Sprintf("accept len: %.2f, accept rate: %.2f, ", length, float64(j.keptDrafts)/float64(max(j.drafts, 1)))
 }
 
 // rate returns tokens a second since the time in last, which it sets to now.

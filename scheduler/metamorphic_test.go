@@ -12,7 +12,6 @@ import (
 
 	"radish/internal/grammar"
 	"radish/internal/step"
-	"radish/internal/testutil/fake"
 	"radish/internal/wire"
 	"radish/radix"
 )
@@ -61,10 +60,13 @@ func drawRequest(t *rapid.T) wire.Request {
 	}
 	if oneIn(4, "adjusted") {
 		r.MinTokens = rapid.IntRange(0, r.MaxTokens).Draw(t, "min tokens")
-		r.Sampling.FrequencyPenalty, r.Sampling.Bias = 2, []wire.Bias{{Token: 5, Value: 9}}
+		r.Sampling.FrequencyPenalty = rapid.SampledFrom([]float32{2, 2, 0}).Draw(t, "penalty")
+		if !oneIn(3, "unbiased") {
+			r.Sampling.Bias = []wire.Bias{{Token: 5, Value: 9}}
+		}
 	}
 	if oneIn(6, "constrained") {
-		r.Grammar = &wire.Grammar{Kind: grammar.Regex, Source: "[a-f]{2,9}", EndTokens: []int32{tinyEOS}}
+		r.Grammar = &wire.Grammar{Kind: grammar.Regex, Source: "[a-f]{2,5}[g-k]{0,4}", EndTokens: []int32{tinyEOS}}
 	}
 	return r
 }
@@ -97,25 +99,6 @@ func drawCaches(t *rapid.T) (caches step.Caches) {
 	return caches
 }
 
-// guesser drafts the tokens that the model finds likeliest, but for a wrong one at every so many positions.
-type guesser struct{ wrongEvery int }
-
-func (g guesser) Draft(proposals []step.Proposal) error {
-	for i := range proposals {
-		p := &proposals[i]
-		context := slices.Clone(p.IDs)
-		for range p.Keys {
-			token := fake.Likeliest(context, tinyVocab)
-			if len(context)%g.wrongEvery == 0 {
-				token++ // This may even lie outside the vocabulary.
-			}
-			context = append(context, token)
-		}
-		p.Tokens = context[len(p.IDs):]
-	}
-	return nil
-}
-
 func drawSetup(t *rapid.T) setup {
 	size := rapid.SampledFrom([]int{1, 1, 2, 4, 16}).Draw(t, "page size")
 	pages := func(least, most int, label string) int {
@@ -129,15 +112,9 @@ func drawSetup(t *rapid.T) setup {
 	if caches.Forgets() && rapid.Bool().Draw(t, "large host") {
 		hostTokens = pages(8*leastPool, 9*leastPool, "host") // A smaller one seldom keeps a save until its reuse.
 	}
-	var drafter step.Drafter
-	draftRows := max(rapid.IntRange(-12, 6).Draw(t, "draft rows"), 0)
-	if draftRows > 0 {
-		drafter = guesser{rapid.SampledFrom([]int{1, 3, tinyContext}).Draw(t, "wrong drafts")}
-	}
 	transfers := 0
 	failEvery := rapid.SampledFrom([]int{math.MaxInt, 3, 10}).Draw(t, "failing transfers")
-	return setup{
-		drafter: drafter,
+	given := setup{
 		transferFails: func() bool {
 			transfers++
 			return transfers%failEvery == 0
@@ -153,7 +130,7 @@ func drawSetup(t *rapid.T) setup {
 			DisableOverlap:     rapid.Bool().Draw(t, "no overlap"),
 		},
 		Info: wire.Info{
-			Vocab: tinyVocab, ContextTokens: tinyContext, PageSize: size, Caches: caches, DraftRows: draftRows,
+			Vocab: tinyVocab, ContextTokens: tinyContext, PageSize: size, Caches: caches,
 			PoolTokens: pages(leastPool, 3*leastPool, "pool"), ChunkTokens: pages(1, tinyContext, "chunk"),
 			HostTokens: hostTokens,
 			MaxRunning: rapid.SampledFrom([]int{1, 2, 3, 4, 6, 8, narrowCallRequests + 4}).Draw(t, "lanes"),
@@ -168,6 +145,10 @@ func drawSetup(t *rapid.T) setup {
 			return made
 		},
 	}
+	if rapid.Bool().Draw(t, "speculation") {
+		drawDrafter(t, &given)
+	}
+	return given
 }
 
 // alone returns a request's answer from a scheduler that does nothing clever.
@@ -241,13 +222,35 @@ func TestAnswersDoNotDependOnScheduling(t *testing.T) {
 		seen["device hits "+kind] += h.stats.DeviceHitTokens
 		seen["host hits "+kind] += h.stats.HostHitTokens
 		seen["evictions "+kind] += h.stats.Evictions
-		seen["outputs of several tokens"] += h.longOutputs
+		countDrafts(h, requests, seen)
 		seen["failed restores"] += int64(h.log.FilterMessageSnippet("transfers from the host tier failed").Len())
 	})
 	for what, count := range seen {
 		if count == 0 && !t.Failed() {
 			t.Errorf("the runs were too easy: there were no %s", what)
 		}
+	}
+}
+
+// countDrafts checks a run's counts of drafts, and adds to what has been seen.
+func countDrafts(h *harness, requests []wire.Request, seen map[string]int64) {
+	var kept int64
+	for i, r := range requests {
+		count := int64(h.replies[uint64(i+1)].keptDrafts)
+		kept += count
+		for what, applies := range map[string]bool{
+			"of n-grams": h.s.config.NGram, "with a grammar": r.Grammar != nil, "with penalties": r.Sampling.FrequencyPenalty != 0,
+			"with noise": r.Sampling.Temperature > 0, "with a model that forgets": h.s.config.Info.Caches.Forgets(),
+		} {
+			if applies {
+				seen["kept drafts "+what] += count
+			}
+		}
+	}
+	seen["rejected drafts"] += h.stats.Drafts - h.stats.KeptDrafts
+	equal(h.t, "kept drafts", h.stats.KeptDrafts, kept)
+	if o, isOracle := h.s.config.Drafter.(*oracle); isOracle && (o.wrongShare == 0 || o.wrongShare == 1) {
+		equal(h.t, "drafts of the oracle that were kept", kept, int64(1-o.wrongShare)*h.stats.Drafts)
 	}
 }
 

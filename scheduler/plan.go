@@ -3,6 +3,7 @@ package scheduler
 import (
 	"slices"
 	"sort"
+	"time"
 
 	"radish/internal/step"
 )
@@ -14,11 +15,14 @@ type plan struct {
 	adjustments []step.Adjustment
 	// slots backs the sequences' Slots. If it grows, the earlier ones keep the old array.
 	slots []int32
+	// edits and masks back the adjustments of drafts in the same way.
+	edits []step.Edit
+	masks []uint32
 
-	decodes int
-	// draftRows counts the rows that are drafts, and sparePages is what is left for more of them once
-	// every decoding request has its one row.
-	draftRows, sparePages int
+	// decodes counts the sequences that decode, which come first, and draftRows their drafts.
+	decodes, draftRows int
+	// began is when the model was given the step. Only speculation sets it.
+	began time.Duration
 	// prefills and prefillTokens count the chunks and their rows. cachedTokens sums the matches of
 	// the requests admitted in this step; firstHits and firstTokens only those counted for the first time.
 	prefills, prefillTokens, cachedTokens int
@@ -28,7 +32,7 @@ type plan struct {
 }
 
 // plan returns the next step, or nil if nothing can run before the step in flight is complete.
-func (s *Scheduler) plan() *plan {
+func (s *Scheduler) plan() (*plan, error) {
 	p := &s.plans[0]
 	if p == s.inFlight {
 		p = &s.plans[1]
@@ -37,7 +41,7 @@ func (s *Scheduler) plan() *plan {
 	clear(p.batch.Seqs)
 	*p = plan{
 		batch:    step.Batch{Tokens: p.batch.Tokens[:0], Seqs: p.batch.Seqs[:0]},
-		requests: p.requests[:0], adjustments: p.adjustments[:0], slots: p.slots[:0],
+		requests: p.requests[:0], adjustments: p.adjustments[:0], slots: p.slots[:0], edits: p.edits[:0], masks: p.masks[:0],
 	}
 
 	if s.config.Info.Caches.Forgets() {
@@ -47,32 +51,50 @@ func (s *Scheduler) plan() *plan {
 	}
 	s.share.update(s.config.Clock)
 	if !s.preempt() || !s.makeRoomForNarrow() {
-		return nil
+		return nil, nil
 	}
 	decodePages, ok := s.makeRoomForDecodes()
 	if !ok {
-		return nil
+		return nil, nil
 	}
-	p.sparePages = s.tree.AvailablePages() - decodePages
-	s.planDecodes(p)
+	if ok, err := s.planDecodes(p, decodePages); !ok {
+		return nil, err
+	}
 	s.planPrefills(p)
 	if len(p.requests) == 0 {
-		return nil
+		return nil, nil
 	}
 	s.account(p)
-	return p
+	return p, nil
 }
 
-func (s *Scheduler) planDecodes(p *plan) {
+// planDecodes plans the decode rows, which take so many pages, and their drafts. It reports false if
+// those have to wait for the step in flight.
+func (s *Scheduler) planDecodes(p *plan, pages int) (ok bool, err error) {
+	s.decoders = s.appendDecoders(s.decoders[:0])
+	defer clear(s.decoders)
+	if s.speculation != nil {
+		if ok, err := s.draft(s.decoders, s.tree.AvailablePages()-pages); !ok {
+			return false, err
+		}
+	}
+	for _, r := range s.decoders {
+		s.planDecode(p, r)
+	}
+	return true, nil
+}
+
+// appendDecoders appends the requests that decode in the next step.
+func (s *Scheduler) appendDecoders(decoders []*request) []*request {
 	if s.share.isExceeded() {
-		s.planSharedDecodes(p)
-		return
+		return s.appendSharedDecoders(decoders)
 	}
 	for _, r := range s.running {
 		if r.decoding && r.wantsToken() {
-			s.planDecode(p, r)
+			decoders = append(decoders, r)
 		}
 	}
+	return decoders
 }
 
 func (s *Scheduler) planDecode(p *plan, r *request) {
@@ -83,8 +105,10 @@ func (s *Scheduler) planDecode(p *plan, r *request) {
 	p.batch.Tokens = append(p.batch.Tokens, token)
 	p.decodes++
 	drafts := 0
-	if s.config.Drafter != nil {
-		drafts = s.planDrafts(p, r)
+	if r.drafts != nil {
+		drafts = r.drafts.length
+		p.batch.Tokens = append(p.batch.Tokens, r.drafts.guess[:drafts]...)
+		p.draftRows += drafts
 	}
 	s.addSeq(p, r, 1+drafts, drafts)
 }
@@ -181,7 +205,7 @@ func (s *Scheduler) addSeq(p *plan, r *request, rows, drafts int) *step.Seq {
 	for position := end - drafts + 1; position <= end; position++ {
 		seq.DraftKeys = append(seq.DraftKeys, r.sampling(position).Key)
 	}
-	if r.sampler != nil && r.sampler.adjusts(r.generated()+r.pending) {
+	if r.sampler != nil && (r.sampler.adjusts(r.generated()+r.pending) || r.sampler.adjusts(r.generated()+r.pending+drafts)) {
 		p.batch.Adjusted = true
 	}
 	r.pending++
@@ -205,8 +229,15 @@ func (s *Scheduler) account(p *plan) {
 // adjust returns the step's adjustments. All earlier steps have been applied.
 func (p *plan) adjust() []step.Adjustment {
 	for i, r := range p.requests {
-		if p.batch.Seqs[i].Sample && r.place == running && r.sampler != nil && r.sampler.adjusts(r.generated()) {
+		seq := &p.batch.Seqs[i]
+		if !seq.Sample || r.place != running || r.sampler == nil {
+			continue
+		}
+		if r.sampler.adjusts(r.generated()) {
 			p.adjustments = append(p.adjustments, r.sampler.adjustment(i))
+		}
+		if drafts := len(seq.DraftKeys); drafts > 0 {
+			p.adjustDrafts(i, r.sampler, r.drafts.guess[:drafts])
 		}
 	}
 	return p.adjustments

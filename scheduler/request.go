@@ -40,6 +40,8 @@ type request struct {
 	// admitted is set once the request has held a lane, and counted once its cache hit has been reported.
 	admitted, counted bool
 	sampler           *sampler
+	// drafts is nil until the request decodes with speculation.
+	drafts *draftState
 
 	call *call
 	// grammar is nil without a Grammar, and private unless the request bypasses the cache with other choices.

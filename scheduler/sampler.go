@@ -24,6 +24,8 @@ type sampler struct {
 	// edits is biases itself until a token needs a tally, and a copy from then on.
 	edits   []step.Edit
 	tallies map[int32]tally
+	// inherited has the tallies of the sampler that this one looks ahead of. It only reads them.
+	inherited map[int32]tally
 
 	// compiled is set once the grammar is.
 	compiled   *grammar.Grammar
@@ -79,6 +81,9 @@ func (s *sampler) adjusts(generated int) bool {
 // update changes a token's tally and works out its edit anew.
 func (s *sampler) update(token int32, change func(*tally)) {
 	t, ok := s.tallies[token]
+	if !ok {
+		t, ok = s.inherited[token]
+	}
 	if !ok {
 		t = s.newTally(token)
 	}

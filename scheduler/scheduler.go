@@ -10,6 +10,7 @@
 //   - A chunk enters the tree when it is planned, before it is computed. Steps run in order, so every
 //     later reader finds it written, and a burst that shares a cold prefix computes it once.
 //   - A request is retracted only while no step is in flight, so it never loses a sampled token.
+//   - A step with drafts is completed before the next is planned.
 //   - Any valid request fits the pool alone, and the last one running is never retracted, so
 //     some request always advances.
 //
@@ -38,12 +39,15 @@ type Scheduler struct {
 	freeLanes []int32
 	forecast  forecast
 	share     share
+	// speculation is nil unless something drafts.
+	speculation *speculation
 
 	// Two plans take turns: one is made while the other is in flight.
 	plans    [2]plan
 	inFlight *plan
-	// forks is scratch memory for planSaves.
-	forks []int
+	// forks is scratch memory for planSaves, and decoders for planDecodes.
+	forks    []int
+	decoders []*request
 
 	flushes []pendingFlush
 	// update collects news until Step returns it. It is emptied at the next call after that.
@@ -77,6 +81,7 @@ func New(config Config) (*Scheduler, error) {
 	})
 	s.queue = newQueue(config.Options, s.tree)
 	s.journal = newJournal(config)
+	s.speculation = newSpeculation(&config)
 	for lane := info.MaxRunning - 1; lane >= 0; lane-- {
 		s.freeLanes = append(s.freeLanes, int32(lane))
 	}
@@ -128,6 +133,9 @@ func (s *Scheduler) finish(r *request, finish wire.Finish) {
 		s.queue.remove(r)
 	case running:
 		s.release(r)
+		if s.speculation != nil {
+			s.speculation.remember(r)
+		}
 	}
 	r.place = nowhere
 	delete(s.live, r.ID)
@@ -149,7 +157,10 @@ func (s *Scheduler) Step() (*wire.Update, error) {
 	if err := s.collectRestores(); err != nil {
 		return nil, err
 	}
-	next := s.plan()
+	next, err := s.plan()
+	if err != nil {
+		return nil, err
+	}
 	if s.mover.err != nil {
 		return nil, s.mover.err
 	}
@@ -170,6 +181,9 @@ func (s *Scheduler) Step() (*wire.Update, error) {
 func (s *Scheduler) run(next *plan) error {
 	model := s.config.Model
 	if next != nil {
+		if s.speculation != nil {
+			next.began = s.config.Clock()
+		}
 		if err := model.Forward(&next.batch); err != nil {
 			return err
 		}
@@ -188,7 +202,7 @@ func (s *Scheduler) run(next *plan) error {
 		}
 	}
 	s.inFlight = next
-	if s.config.DisableOverlap {
+	if !s.overlaps() {
 		return s.complete()
 	}
 	return nil
@@ -202,6 +216,9 @@ func (s *Scheduler) complete() error {
 	result, err := s.config.Model.Wait()
 	if err != nil {
 		return err
+	}
+	if s.speculation != nil {
+		s.speculation.lengths.completed(s.inFlight, s.config.Clock())
 	}
 	s.journal.completed(s.inFlight, result)
 	s.apply(s.inFlight, result)
@@ -220,6 +237,9 @@ func (s *Scheduler) answerFlushes() {
 	if idle {
 		s.tree.Clear()
 		s.grammars.flush()
+		if s.speculation != nil {
+			s.speculation.flush()
+		}
 	}
 	unanswered := s.flushes[:0]
 	for _, flush := range s.flushes {

@@ -56,7 +56,8 @@ func (s *script) start(t *testing.T, d *datadriven.TestData) {
 	var drafts string
 	if d.MaybeScanArgs(t, "drafts", &drafts) {
 		given.drafter = fixedDrafts(drafts)
-		given.DraftRows = len(drafts)
+		given.DraftRows, given.MaxDrafts = len(drafts), len(drafts)
+		given.FixedDraftLength = true
 	}
 	var untilFailure int
 	d.MaybeScanArgs(t, "failing-transfer", &untilFailure)

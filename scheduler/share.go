@@ -68,8 +68,8 @@ func (h *share) holdsBack(r *request) bool {
 	return r.call.isWide && h.applies && h.wideRunning >= h.size()
 }
 
-// planSharedDecodes plans a row for each narrow request, and for as many wide ones as have their turn.
-func (s *Scheduler) planSharedDecodes(p *plan) {
+// appendSharedDecoders appends each narrow request that decodes, and as many wide ones as have their turn.
+func (s *Scheduler) appendSharedDecoders(decoders []*request) []*request {
 	wideRows := s.share.size()
 	first := s.share.nextWide
 	for i := range s.running {
@@ -82,8 +82,9 @@ func (s *Scheduler) planSharedDecodes(p *plan) {
 			wideRows--
 			s.share.nextWide = index + 1
 		}
-		s.planDecode(p, r)
+		decoders = append(decoders, r)
 	}
+	return decoders
 }
 
 // makeRoomForNarrow retracts wide requests beyond their share if a narrow one lacks a lane or was

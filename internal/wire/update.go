@@ -57,6 +57,8 @@ type Output struct {
 	PromptScores []step.Score
 	// Tokens are newly sampled. A stop token is included.
 	Tokens []int32
+	// Drafts counts those that the step verified. All of Tokens but the last are drafts that it kept.
+	Drafts int
 	// Scores has an entry for each of Tokens if Logprobs.Output was set.
 	Scores []step.Score
 	// Embedding is the final hidden state of the prompt's last token. The same update has the Finish.
@@ -188,6 +190,8 @@ type Stats struct {
 	NoStateTokens int64
 	// These three count work step by step, repeats after a retraction included.
 	PrefillComputedTokens, PrefillCachedTokens, DecodeTokens int64
+	// With speculation, Verifications counts each request's decode steps, even those without drafts.
+	Verifications, Drafts, KeptDrafts int64
 
 	Retractions, RetractedInputTokens, RetractedOutputTokens int64
 	// Evictions counts the times that room had to be made, and EvictionTime sums what they took.
