@@ -41,6 +41,7 @@ func (s *server) load(ctx context.Context) (*link.Link, error) {
 	group.Go(func() (err error) {
 		options := s.Worker
 		options.Engine.Dir = files.modelDir
+		options.Engine.Speculation.DraftDir = files.draftDir
 		scheduler, err = link.Start(ctx, link.Config{
 			Options:    s.Link,
 			Metrics:    s.metrics,
@@ -121,11 +122,13 @@ func phase(name string, took time.Duration) zap.Field {
 type modelFiles struct {
 	modelDir     string
 	tokenizerDir string
+	// draftDir is empty without a draft model.
+	draftDir string
 	// text is set if it had to be loaded before the weights were downloaded.
 	text *textSide
 }
 
-// fetch downloads what is missing. The weights come last, once nothing else can refuse the model.
+// fetch downloads what is missing. The model's weights come last, once nothing else can refuse the model.
 func (s *server) fetch(ctx context.Context) (files modelFiles, err error) {
 	options := hub.Options{Dir: s.DownloadDir, Progress: os.Stderr}
 	if s.Worker.Log.JSON {
@@ -138,8 +141,16 @@ func (s *server) fetch(ctx context.Context) (files modelFiles, err error) {
 		}
 	}
 
-	options.Revision = s.Revision
 	options.Weights = s.Worker.Engine.LoadFormat != "dummy"
+	if path := s.Worker.Engine.Speculation.DraftDir; path != "" {
+		// It is the smaller download, so a mistake in its name shows early.
+		options.Revision = s.DraftRevision
+		if files.draftDir, err = hub.Resolve(ctx, path, options); err != nil {
+			return files, fmt.Errorf("--speculative-draft-model-path: %w", err)
+		}
+	}
+
+	options.Revision = s.Revision
 	options.BeforeWeights = func(dir string) error {
 		config, err := s.Worker.Engine.LoadConfig(dir)
 		if err != nil {

@@ -36,6 +36,8 @@ type Options struct {
 	// ModelPath and TokenizerPath are folders or hub ids.
 	ModelPath, TokenizerPath, ServedModelName string
 	Revision, DownloadDir                     string
+	// DraftRevision is that of the draft model, whose folder in Worker may be a hub id too.
+	DraftRevision string
 
 	Host string
 	// Port 0 takes any free port.

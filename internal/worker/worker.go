@@ -82,6 +82,8 @@ func OpenEngine(options engine.Options, config *scheduler.Config, watch func(eng
 		return nil, err
 	}
 	config.Info, config.Model, config.Host = opened.Info, opened.Model, opened.Host
+	config.Drafter = opened.Drafter
+	config.NGram = options.Speculation.Algorithm == engine.NGram
 	return func() { _ = opened.Close() }, nil // The process is about to exit.
 }
 

@@ -27,6 +27,7 @@ func (p *parser) checkCombinations(o *server.Options) {
 	if o.Worker.Scheduler.RetractByPriority && !o.Worker.Scheduler.Priorities {
 		p.report(errors.New("--retraction-policy priority needs --enable-priority-scheduling"))
 	}
+	p.settleSpeculation(o)
 }
 
 // checkWithOwners has the packages that own the options check them. Those stop at their first

@@ -65,7 +65,8 @@ func (a argument) samples(f *flag) [][]string {
 	case f.value.placeholder == jsonPlaceholder:
 		return [][]string{{"{}"}}
 	}
-	special := map[string]string{"config": os.DevNull, "device": "cpu", "log-level-http": "error"}
+	special := map[string]string{"config": os.DevNull, "device": "cpu", "log-level-http": "error",
+		"speculative-num-draft-tokens": "4", "speculative-dflash-block-size": "4"}
 	if text, isSpecial := special[f.name]; isSpecial {
 		return [][]string{{text}}
 	}
@@ -110,6 +111,8 @@ func checkAnswer(f *flag, args []string) error {
 		return nil
 	case strings.HasSuffix(f.name, "-parser") && strings.Contains(message, "qwen"):
 		return nil // The message lists the parsers that exist.
+	case strings.Contains(message, "need --speculative-algorithm"):
+		return nil // The flag works with a drafter.
 	case strings.Contains(message, "tlru: its config needs"):
 		return nil // The policy exists, and the message says what else to give.
 	}

@@ -16,7 +16,8 @@ func table(o *server.Options) []group {
 	return []group{
 		{"Model", slices.Concat(modelFlags(o), otherModelFlags(), architectureFlags())},
 		{"Device and memory", slices.Concat(deviceFlags(o), parallelFlags(o), otherDeviceFlags(), otherParallelFlags())},
-		{"Scheduling", slices.Concat(schedulingFlags(o), otherSchedulingFlags(), speculationFlags())},
+		{"Scheduling", slices.Concat(schedulingFlags(o), otherSchedulingFlags())},
+		{"Speculative decoding", slices.Concat(speculationFlags(o), otherSpeculationFlags())},
 		{"Cache", slices.Concat(cacheFlags(o), otherCacheFlags())},
 		{"Network and keys", slices.Concat(networkFlags(o), otherNetworkFlags())},
 		{"Limits and timeouts", limitFlags(o)},
