@@ -1,5 +1,6 @@
 """The settings that make the device misbehave, and the log."""
 
+import json
 import signal
 import subprocess
 import tempfile
@@ -64,6 +65,16 @@ class Faults(unittest.TestCase):
         script = f"import signal; signal.alarm(1); {TRIGGER}"
         self.assertEqual(run(script, FAULTS="trigger=hang").returncode, -signal.SIGALRM)
 
+    def test_an_armed_fault_strikes_once_on_its_device(self) -> None:
+        for device, values in [("device0", "0 1 False\n"), ("device1", "1 1 True\n")]:
+            with tempfile.TemporaryDirectory() as folder:
+                path = f"{folder}/armed"
+                script = f"""open('{path}', 'w'); early(b, a, 0); early(c, a, 0)
+print(b.read()[0], c.read()[0], os.path.exists('{path}'))"""
+                faults = f"armed+{device}=skip"
+                result = run(script, CARD="h100", DEVICES="2", ARM=path, FAULTS=faults)
+                self.assertEqual(result.stdout, values)
+
     def test_a_mistyped_fault_is_refused(self) -> None:
         for faults in ["graph", "graph=melt", "=skip"]:
             self.assertIn("GPUSIM_FAULTS", run("", FAULTS=faults).stderr)
@@ -91,6 +102,13 @@ class Others(unittest.TestCase):
     def test_one_column_count_sums_in_another_order(self) -> None:
         script = f"{PRODUCTS}\nprint(*(first_column(n) == first_column(4) for n in (8, 16)))"
         self.assertEqual(run(script, LT_ODD_COLUMNS="16").stdout, "True False\n")
+
+    def test_bytes_that_reach_the_host_are_counted(self) -> None:
+        self.assertEqual(logged("a.read()", "download"), ["download 4096"])
+        script = "early(c, a, 0); b.address = cu.new('cuMemAllocHost_v2', 4096); early(b, a, 0)"
+        with tempfile.NamedTemporaryFile("r") as file:
+            run(script, CARD="h100", TRAFFIC=file.name).check_returncode()
+            self.assertEqual([json.loads(line)["host_bytes"] for line in file], [0, 4])
 
     def test_the_log_has_calls_and_waits(self) -> None:
         script = "for flags in (2, 3): cu('cuEventSynchronize', cu.new('cuEventCreate', flags))"

@@ -17,6 +17,9 @@ Traits traits_of(const KernelWork& work) {
   Traits traits{work.name};
   if (work.may_start_early && context().follows_trigger) traits.push_back("early");
   if (context().in_graph) traits.push_back("graph");
+  if (settings().devices > 1) traits.push_back(format("device%d", active_device()));
+  const char* arming_file = settings().arming_file;
+  if (arming_file && access(arming_file, F_OK) == 0) traits.push_back("armed");
   return traits;
 }
 
@@ -36,7 +39,10 @@ void strike(PlantedFault::Effect effect, const std::string& name) {
     fail(CUDA_ERROR_ILLEGAL_ADDRESS, "fault planted in %s by GPUSIM_FAULTS", name.c_str());
   }
   if (effect == Effect::crash) std::raise(SIGSEGV);
-  while (effect == Effect::hang) pause();
+  if (effect == Effect::hang) {
+    context().running->hung = true;
+    throw Blocked{};
+  }
 }
 
 void run(const KernelWork& work) {
@@ -48,7 +54,12 @@ void run(const KernelWork& work) {
   std::string line = "run";
   for (const std::string& trait : traits) line += " " + trait;
   log_line(line);
-  if (const PlantedFault* fault = find_fault(traits)) return strike(fault->effect, work.name);
+  if (const PlantedFault* fault = find_fault(traits)) {
+    if (std::count(fault->traits.begin(), fault->traits.end(), "armed") > 0) {
+      unlink(settings().arming_file);
+    }
+    return strike(fault->effect, work.name);
+  }
   context().running->triggered = work.run();
 }
 

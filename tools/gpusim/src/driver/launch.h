@@ -1,5 +1,5 @@
-// What kernels and cuBLASLt's products have in common: they are counted, logged, and can be struck
-// by a planted fault.
+// What kernels, cuBLASLt's products and collectives have in common: they are counted, logged, and
+// can be struck by a planted fault.
 #pragma once
 
 #include <functional>

@@ -23,6 +23,9 @@ void count_global(Traffic& traffic, Mask lanes, const u64* addresses, u32 bytes,
   for (int lane : Lanes{lanes}) places[count++] = addresses[lane];
   count = keep_distinct(places, count);
   (writes ? traffic.written_bytes : traffic.read_bytes) += count * bytes;
+  for (u32 i = 0; i < count; i++) {
+    if (writes && !Memory::is_device(places[i])) traffic.host_bytes += bytes;
+  }
   for (u32 i = 0; i < count; i++) places[i] /= kSectorBytes;
   traffic.sector_bytes += keep_distinct(places, count) * kSectorBytes;
 }
@@ -86,9 +89,10 @@ void Traffic::append_to_file(const Launch& launch) const {
   if (!file) fail(CUDA_ERROR_INVALID_VALUE, "cannot append to GPUSIM_TRAFFIC");
   std::fprintf(file,
                "{\"kernel\":\"%s\",\"blocks\":%lu,\"read_bytes\":%lu,\"written_bytes\":%lu,"
-               "\"sector_bytes\":%lu,\"shared_passes\":%lu,\"bank_conflicts\":%lu}\n",
+               "\"sector_bytes\":%lu,\"shared_passes\":%lu,\"bank_conflicts\":%lu,"
+               "\"host_bytes\":%lu,\"device\":%d}\n",
                launch.kernel->name.c_str(), launch.grid.count(), read_bytes, written_bytes,
-               sector_bytes, shared_passes, bank_conflicts);
+               sector_bytes, shared_passes, bank_conflicts, host_bytes, active_device());
   std::fclose(file);
 }
 

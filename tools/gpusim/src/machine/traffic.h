@@ -13,6 +13,8 @@ struct Launch;
 struct Traffic {
   // The distinct global bytes that each instruction asked for.
   u64 read_bytes = 0, written_bytes = 0;
+  // The part of written_bytes that went to pinned host memory.
+  u64 host_bytes = 0;
   // The size of the 32-byte sectors that those lie in. Perfectly coalesced accesses add no more.
   u64 sector_bytes = 0;
   // The passes over the shared-memory banks that were needed, and the extra ones due to conflicts.
