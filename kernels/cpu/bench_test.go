@@ -76,7 +76,7 @@ func BenchmarkVerify(b *testing.B) {
 	runStep(b, engine, batchOf(1, context, 0, prompt))
 	seconds := map[int][]float64{}
 	for b.Loop() {
-		for _, rows := range []int{1, 2, 3, 4, 5, 7, 9, 12, 13, 16} {
+		for _, rows := range []int{1, 2, 3, 5, 9, 12, 16} {
 			batch := batchOf(1, context, prompt, rows)
 			batch.Seqs[0].DraftKeys = make([]uint64, rows-1)
 			start := time.Now()

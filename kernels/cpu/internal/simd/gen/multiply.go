@@ -110,8 +110,10 @@ func multiply(set isa, f element, rows, panels int) {
 				}
 				var x reg.VecVirtual
 				for p := range panels {
-					if k*rowBytes%cacheLine == 0 {
-						PREFETCHT0(b.at(p, k*rowBytes+lookAhead))
+					// Every line is asked for. The processor's own prefetcher does not keep up with the
+					// others while a tall tile also streams its inputs.
+					for line := k * rowBytes; line < (k+1)*rowBytes && line%cacheLine == 0; line += cacheLine {
+						PREFETCHT0(b.at(p, line+lookAhead))
 					}
 					low, high := widen(set, f, b.at(p, k*rowBytes), upperHalf)
 					for r := range rows {
