@@ -50,12 +50,14 @@ type Snapshot struct {
 	// HeldTokens counts the tokens in every tier of the cache, and Live the requests that run or wait.
 	// Only a server that keeps them current has them.
 	HeldTokens, Live *int
+	// A Radish that drafts counts each request's decode steps, and the drafts that those kept.
+	Verifications, KeptDrafts int
 }
 
 // Snapshot reads Radish's /cache_info if the admin key opens it, and else /metrics. A server with
 // neither gives an empty snapshot.
-func (c *Client) Snapshot(ctx context.Context) Snapshot {
-	var s Snapshot
+func (c *Client) Snapshot(ctx context.Context) (s Snapshot) {
+	defer c.addDraftCounts(ctx, &s)
 	if c.Server.Kind == Radish {
 		if body, _, err := c.get(ctx, "/cache_info", c.admin.header()); err == nil {
 			return parseCacheInfo(gjson.ParseBytes(body))

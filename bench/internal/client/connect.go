@@ -232,15 +232,3 @@ func (c *Client) removeSecrets(value any) {
 		}
 	}
 }
-
-// AcceptLength is SGLang's mean number of tokens a step under speculative decoding.
-func (c *Client) AcceptLength(ctx context.Context) *float64 {
-	if c.Server.Kind != SGLang {
-		return nil
-	}
-	body, _, _ := c.get(ctx, "/server_info", c.inference.header()) // The figure is optional.
-	if v := gjson.GetBytes(body, "internal_states.0.avg_spec_accept_length"); v.Type == gjson.Number {
-		return &v.Num
-	}
-	return nil
-}

@@ -106,6 +106,9 @@ func (r *Record) Print(out io.Writer) {
 	row("Requests", "%d completed and %d failed in %.2f s, %.1f at a time", r.Completed, r.Failed, r.Duration, r.Concurrency)
 	row("Tokens", "%d in, %d out", r.InputTokens, r.OutputTokens)
 	row("Throughput", "%s output tokens/s, %s input tokens/s, %s requests/s", Number(&r.OutputThroughput), Number(&r.InputThroughput), Number(&r.RequestThroughput))
+	if r.AcceptLength != nil {
+		row("Speculation", "%.2f tokens a verification", *r.AcceptLength)
+	}
 	if g := r.Goodput; g != nil {
 		row("Goodput", "%s output tokens/s, %s requests/s; %s of requests met the limits", Number(&g.OutputThroughput), Number(&g.RequestThroughput), Percent(&g.Share))
 	}

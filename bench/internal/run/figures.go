@@ -34,7 +34,7 @@ func (r *runner) fillRecord(ctx context.Context, phases []phase) {
 	if tokenizerErr == nil && r.hasTokenizer() {
 		rec.Retokenized = total(good, func(s *sample) *int { return new(len(s.reply)) })
 	}
-	rec.AcceptLength = r.client.AcceptLength(ctx)
+	r.fillAcceptLength(ctx, phases)
 	r.fillLatencies(good)
 	r.fillLengths(good)
 	r.fillGoodput(all)

@@ -21,6 +21,10 @@ const (
 	ShareGPT     = "sharegpt"
 	Mooncake     = "mooncake"
 	Accuracy     = "accuracy"
+
+	Natural          = "natural"
+	NaturalQuestions = "natural-questions"
+	NaturalEdits     = "natural-edits"
 )
 
 var datasets = map[string]func(*builder) ([]Conversation, error){
@@ -28,6 +32,7 @@ var datasets = map[string]func(*builder) ([]Conversation, error){
 	SharedPrefix: (*builder).sharedPrefix, MultiTurn: (*builder).multiTurn, LongContext: (*builder).longContext,
 	ShareGPT: (*builder).file, "jsonl": (*builder).file, "custom": (*builder).file, "openai": (*builder).file,
 	Mooncake: (*builder).mooncake, Accuracy: (*builder).accuracy,
+	Natural: (*builder).natural, NaturalQuestions: (*builder).natural, NaturalEdits: (*builder).natural,
 }
 
 // Options mirror the flags that AddFlags defines.
@@ -59,14 +64,15 @@ type Options struct {
 		Slowdown                       float64
 		Rounds, BlockSize, BlockTokens int
 	}
-	Accuracy struct{ Shots, Output int }
+	Accuracy      struct{ Shots, Output int }
+	NaturalOutput int
 }
 
 // AddFlags binds o to flags and sets its defaults.
 func (o *Options) AddFlags(f *pflag.FlagSet) {
-	f.StringVar(&o.Dataset, "dataset-name", "", "random (the default), generated-shared-prefix, multi-turn, long-context, sharegpt, jsonl, mooncake or accuracy")
+	f.StringVar(&o.Dataset, "dataset-name", "", "random (the default), natural, natural-questions, natural-edits, generated-shared-prefix, multi-turn, long-context, sharegpt, jsonl, mooncake or accuracy")
 	f.StringVar(&o.Path, "dataset-path", "", "the `file` for sharegpt, jsonl, mooncake and accuracy")
-	f.IntVar(&o.Prompts, "num-prompts", 0, "prompts to send (default 1000; 8 conversations for multi-turn)")
+	f.IntVar(&o.Prompts, "num-prompts", 0, "prompts to send (default 1000; 8 conversations for multi-turn; all of a natural workload)")
 	f.Int64Var(&o.Seed, "seed", 0, "seed of the prompts and arrivals (default: a new one)")
 	f.Float64Var(&o.Rate, "request-rate", 0, "Poisson arrivals a second (default inf: all at once)")
 	f.IntVar(&o.WarmupRequests, "warmup-requests", 1, "requests to send first, with prompts of their own")
@@ -75,6 +81,8 @@ func (o *Options) AddFlags(f *pflag.FlagSet) {
 	f.IntVar(&o.Random.Input, "random-input-len", 1024, "input tokens")
 	f.IntVar(&o.Random.Output, "random-output-len", 1024, "output tokens")
 	f.Float64Var(&o.Random.RangeRatio, "random-range-ratio", 1, "draw each length between this share of it and all of it")
+
+	f.IntVar(&o.NaturalOutput, "natural-output-len", 256, "most output tokens")
 
 	f.IntVar(&o.Shared.Groups, "gsp-num-groups", 64, "groups, each with a system prompt of its own")
 	f.IntVar(&o.Shared.PerGroup, "gsp-prompts-per-group", 16, "prompts in a group")
@@ -128,6 +136,8 @@ func (o *Options) Resolve(given func(flag string) bool) {
 		o.Prompts = 1000
 		if o.Dataset == MultiTurn {
 			o.Prompts = 8
+		} else if o.IsNatural() {
+			o.Prompts = len(naturalPrompts(o.Dataset))
 		}
 	}
 }
@@ -145,7 +155,7 @@ func (o Options) HasTurns() bool {
 }
 
 func (o Options) needsFile() bool {
-	return !o.IsRandom() && !slices.Contains([]string{SharedPrefix, MultiTurn, LongContext}, o.Dataset)
+	return !o.IsRandom() && !o.IsNatural() && !slices.Contains([]string{SharedPrefix, MultiTurn, LongContext}, o.Dataset)
 }
 
 func (o Options) madeUpTokens() float64 {
@@ -179,6 +189,7 @@ func (o Options) Check() error {
 		{"sharegpt-output-len", o.File.Output, 0}, {"sharegpt-context-len", o.File.Context, 0},
 		{"mooncake-num-rounds", o.Trace.Rounds, 1}, {"mooncake-block-size", o.Trace.BlockSize, 0}, {"mooncake-block-tokens", o.Trace.BlockTokens, 0},
 		{"accuracy-num-shots", o.Accuracy.Shots, 0}, {"accuracy-output-len", o.Accuracy.Output, 1},
+		{"natural-output-len", o.NaturalOutput, 1},
 	} {
 		if n.value < n.least || n.value > most {
 			return fmt.Errorf("--%s must be from %d to %d, not %d", n.flag, n.least, most, n.value)
