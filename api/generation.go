@@ -93,8 +93,7 @@ var unusedSGLangFields = slices.Concat(
 	unsupported("send the whole conversation, and the cache reuses its prefix", "session_params"),
 	unsupported(noSplitServers, "bootstrap_host", "bootstrap_port", "bootstrap_room"),
 	unsupported("logprobs are returned as lists", "return_flat_raw_top_logprobs", "return_flat_raw_output_top_logprobs"),
-	ignored("session_id", "routing_key", "custom_labels", "data_parallel_rank", "routed_dp_rank",
-		"routed_experts_start_len", "return_spec_tokens_details"),
+	ignored("session_id", "routing_key", "custom_labels", "data_parallel_rank", "routed_dp_rank", "routed_experts_start_len"),
 )
 
 var (

@@ -20,6 +20,7 @@ type OpenAI struct {
 	ReturnTokenIDs            bool
 	ReturnCachedTokensDetails bool
 	ReturnCacheMiss           bool
+	ReturnSpecTokensDetails   bool
 }
 
 // openAIInput is an OpenAI while it is being read.
@@ -84,6 +85,7 @@ func (in *openAIInput) fields(leastMaxTokens int) fields {
 		bind("return_token_ids", &r.ReturnTokenIDs, boolean),
 		bind("return_cached_tokens_details", &r.ReturnCachedTokensDetails, boolean),
 		bind("return_cache_miss", &r.ReturnCacheMiss, boolean),
+		bind("return_spec_tokens_details", &r.ReturnSpecTokensDetails, boolean),
 	}
 	return slices.Concat(own, in.generation.fields(), s.sharedFields(), s.constraints.openAIFields(),
 		in.otherServersFields(), foreignFields, warnOfOthers)

@@ -46,10 +46,11 @@ func TestEverySGLangSeriesExistsFromTheStart(t *testing.T) {
 			queue_time_seconds prompt_tokens_histogram uncached_prompt_tokens_histogram generation_tokens_histogram eviction_duration_seconds`,
 		"gauge": `num_queue_reqs num_running_reqs token_usage num_used_tokens kv_used_tokens kv_available_tokens kv_evictable_tokens
 			num_retracted_reqs cache_hit_rate gen_throughput new_token_ratio max_total_num_tokens page_size num_pages context_len
-			hicache_host_used_tokens hicache_host_total_tokens http_requests_active`,
+			hicache_host_used_tokens hicache_host_total_tokens http_requests_active
+			spec_accept_length spec_accept_rate spec_num_steps spec_num_draft_tokens`,
 		"counter": `num_retracted_requests_total num_retracted_input_tokens_total num_retracted_output_tokens_total prefill_effective_tokens_total
 			realtime_tokens_total prompt_tokens_total generation_tokens_total num_requests_total cached_tokens_total num_aborted_requests_total
-			evicted_tokens_total http_requests_total http_responses_total`,
+			evicted_tokens_total http_requests_total http_responses_total spec_verify_calls_total`,
 	} {
 		for name := range strings.FieldsSeq(names) {
 			expectLines(t, m, "# TYPE sglang:"+name+" "+kind)

@@ -39,6 +39,7 @@ func (m *Metrics) Advanced(before, after *wire.Stats) {
 	defer c.mu.Unlock()
 	now := time.Since(c.start)
 	c.retractions.add(now, after.Retractions-before.Retractions)
+	c.acceptance.add(now, before, after)
 	c.decoded.add(now, after.DecodeTokens-before.DecodeTokens, after.Running > 0)
 }
 
@@ -53,6 +54,7 @@ type schedulerCollector struct {
 	mu          sync.Mutex
 	state       func() State
 	retractions window
+	acceptance  acceptanceWindow
 	decoded     rate
 }
 
@@ -67,6 +69,7 @@ func newSchedulerCollector(front, ranked, cache prometheus.Labels) *schedulerCol
 	c.addGauges(ranked)
 	c.addCacheGauges(front, ranked)
 	c.addCounters(front, ranked, cache)
+	c.addSpeculation(front, ranked)
 	return c
 }
 

@@ -49,6 +49,7 @@ func generationSchemas() object {
 			"completion_tokens_details": record(object{"reasoning_tokens": count}),
 		}),
 		"CachedTokens": record(object{"device host": count}),
+		"Speculation":  record(speculationFigures("")),
 		"CacheMiss":    orNull(record(object{"reason": oneOf("bypassed", "no_state", "evicted", "diverged", "new"), "at_token": count})),
 		"Error":        record(flatError, object{"error": record(object{"message type": text, "param code": orNull(text)})}),
 		"ErrorEvent":   record(object{"error": record(flatError)}),
@@ -61,6 +62,7 @@ var (
 	weightVersions = listOf(record(object{"version": text, "start end": count}))
 	extension      = record(object{
 		"cache_miss": ref("CacheMiss"), "cache_misses?": listOf(ref("CacheMiss")), "cached_tokens_details?": ref("CachedTokens"),
+		"spec_tokens_details?": either(ref("Speculation"), listOf(ref("Speculation"))),
 	})
 )
 
@@ -107,7 +109,19 @@ func metaInfo() object {
 		"input_top_logprobs? output_top_logprobs?":             listOf(orNull(triples)),
 		"input_token_ids_logprobs? output_token_ids_logprobs?": listOf(orNull(triples)),
 		"output_token_logprobs_length?":                        count,
-	})
+	}, speculationFigures("?"))
+}
+
+// speculationFigures describes a choice's counts of drafts. The suffix "?" makes each optional.
+func speculationFigures(suffix string) object {
+	figures := object{}
+	for name, schema := range map[string]object{
+		"spec_verify_ct": count, "spec_num_proposed_drafts": count, "spec_num_correct_drafts": count,
+		"spec_accept_length": number, "spec_accept_rate": number, "spec_correct_drafts_histogram": listOf(count),
+	} {
+		figures[name+suffix] = schema
+	}
+	return figures
 }
 
 // informationSchemas describes the replies of the routes that do not generate.
@@ -129,6 +143,7 @@ func informationSchemas() object {
 			"caches": record(object{"state_slots window_tokens window_slots": count}),
 			"internal_states": listOf(withFlags(object{
 				"last_gen_throughput": number, "effective_max_running_requests_per_dp": count,
+				"avg_spec_accept_length?": number, "spec_verify_ct? spec_num_proposed_drafts? spec_num_correct_drafts?": count,
 				"memory_usage": record(object{"weight kvcache startup_available graph": number, "token_capacity": count}),
 			})),
 		}),
@@ -137,8 +152,9 @@ func informationSchemas() object {
 			"num_used_tokens num_total_tokens max_total_num_tokens max_running_requests": count,
 			"token_usage gen_throughput cache_hit_rate utilization":                      number,
 		}, object{
-			"memory?": record(object{"weight_gb kv_cache_gb graph_gb": number, "token_capacity": count}),
-			"queues?": record(object{"waiting grammar paused retracted": count}),
+			"memory?":      record(object{"weight_gb kv_cache_gb graph_gb": number, "token_capacity": count}),
+			"speculative?": record(object{"accept_length accept_rate": number}),
+			"queues?":      record(object{"waiting grammar paused retracted": count}),
 		}))}),
 		"RouterLoad": listOf(record(object{"dp_rank num_reqs num_waiting_reqs num_tokens": count})),
 		"CacheInfo": record(object{

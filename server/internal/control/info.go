@@ -54,7 +54,8 @@ func (c *Routes) modelInfo(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (c *Routes) serverInfo(w http.ResponseWriter, _ *http.Request) {
-	info := c.Link.State().Info
+	state := c.Link.State()
+	info := state.Info
 	flags := merge(c.Settings, map[string]any{
 		"model_path":           c.Model.Path,
 		"tokenizer_path":       c.Model.TokenizerPath,
@@ -71,6 +72,10 @@ func (c *Routes) serverInfo(w http.ResponseWriter, _ *http.Request) {
 		"max_running_requests": info.MaxRunning,
 		"mem_fraction_static":  info.MemFraction,
 	})
+	if info.MaxDrafts > 0 {
+		flags["speculative_num_steps"] = info.MaxDrafts
+		flags["speculative_num_draft_tokens"] = info.MaxDrafts + 1
+	}
 	internal := merge(flags, map[string]any{
 		"last_gen_throughput":                   c.Metrics.Throughput(),
 		"effective_max_running_requests_per_dp": info.MaxRunning,
@@ -82,6 +87,12 @@ func (c *Routes) serverInfo(w http.ResponseWriter, _ *http.Request) {
 			"graph":             gigabytes(info.WorkspaceBytes),
 		},
 	})
+	if acceptance := state.Acceptance(); acceptance.Verifications > 0 {
+		internal["avg_spec_accept_length"] = acceptance.Length()
+		internal["spec_verify_ct"] = acceptance.Verifications
+		internal["spec_num_proposed_drafts"] = acceptance.Drafts
+		internal["spec_num_correct_drafts"] = acceptance.KeptDrafts
+	}
 	w.Header().Set(api.EpochHeader, c.Link.Epoch())
 	writeJSON(w, merge(flags, map[string]any{
 		"status":               "ready",

@@ -83,6 +83,9 @@ func (c *Routes) load(include []string) map[string]any {
 			"token_capacity": info.PoolTokens,
 		}
 	}
+	if acceptance := state.Acceptance(); slices.Contains(include, "spec") && acceptance.Verifications > 0 {
+		load["speculative"] = map[string]any{"accept_length": acceptance.Length(), "accept_rate": acceptance.Rate()}
+	}
 	if slices.Contains(include, "queues") {
 		load["queues"] = map[string]any{
 			"waiting":   max(state.Waiting-state.AwaitingGrammar-state.AwaitingResume, 0),
@@ -97,7 +100,8 @@ func (c *Routes) load(include []string) map[string]any {
 func writeGauges(text *strings.Builder, prefix string, values map[string]any) {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if section, ok := values[name].(map[string]any); ok {
-			writeGauges(text, prefix+name+"_", section)
+			// SGLang shortens this one name.
+			writeGauges(text, prefix+strings.Replace(name, "speculative", "spec", 1)+"_", section)
 		} else if name != "dp_rank" {
 			fmt.Fprintf(text, "# TYPE %[1]s gauge\n%[1]s{dp_rank=\"0\"} %[2]v\n", prefix+name, values[name])
 		}

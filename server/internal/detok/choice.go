@@ -40,6 +40,7 @@ type Choice struct {
 	// Done says that the scheduler has released the choice. Only then may its End be reported.
 	Done        bool
 	Retractions int
+	Speculation Speculation
 	QueueTime   time.Duration
 	// Each time is zero until the news of it has reached the front end.
 	Admitted   time.Time
@@ -96,6 +97,7 @@ func (c *Choice) Apply(event *link.Event) (stopped bool) {
 		c.addToken(event.Tokens[i])
 		stopped = c.End.StopText != ""
 	}
+	c.countVerifications(event.Verifications)
 	if event.Finish == nil {
 		return stopped
 	}

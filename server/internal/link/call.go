@@ -36,6 +36,8 @@ type Event struct {
 	Tokens       []int32
 	Scores       []step.Score
 	Embedding    []float32
+	// Verifications has an entry for each step of Tokens after the request's first, if the scheduler drafts.
+	Verifications []Verification
 	// Retractions counts the times that the request went back to the queue.
 	Retractions int
 	// A request's last event has either Finish, sent once all that it held is released, or Err,
@@ -43,6 +45,9 @@ type Event struct {
 	Finish *wire.Finish
 	Err    error
 }
+
+// Verification counts one request's drafts in a step, which gave one token more than it kept of them.
+type Verification struct{ Drafts, KeptDrafts uint8 }
 
 // Call is the requests of one Submit. One goroutine reads it; any may call Abort.
 type Call struct {

@@ -239,6 +239,9 @@ func addCounters(sum, more *wire.Stats) {
 	sum.PrefillComputedTokens += more.PrefillComputedTokens
 	sum.PrefillCachedTokens += more.PrefillCachedTokens
 	sum.DecodeTokens += more.DecodeTokens
+	sum.Verifications += more.Verifications
+	sum.Drafts += more.Drafts
+	sum.KeptDrafts += more.KeptDrafts
 	sum.Retractions += more.Retractions
 	sum.RetractedInputTokens += more.RetractedInputTokens
 	sum.RetractedOutputTokens += more.RetractedOutputTokens

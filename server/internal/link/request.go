@@ -131,8 +131,11 @@ func (l *Link) deliver(r *request, output *wire.Output, now time.Time) {
 
 	r.call.mu.Lock()
 	defer r.call.mu.Unlock()
-	r.Output = append(r.Output, output.Tokens...)
 	event := r.call.pendingEvent(r)
+	if l.info.MaxDrafts > 0 && len(r.Output) > 0 && len(output.Tokens) > 0 {
+		event.Verifications = append(event.Verifications, Verification{uint8(output.Drafts), uint8(len(output.Tokens) - 1)})
+	}
+	r.Output = append(r.Output, output.Tokens...)
 	if isFirstAdmission {
 		event.Admission = output.Admission
 	}

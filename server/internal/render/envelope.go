@@ -87,7 +87,7 @@ func (e *Envelope) appendUsageChunk(b, head []byte, prompts []*detok.Prompt) []b
 
 // appendExtension writes sglext, SGLang's object for its own additions, if the request asked for any of it.
 func (e *Envelope) appendExtension(b []byte, prompts []*detok.Prompt) []byte {
-	if !e.Request.ReturnCachedTokensDetails && !e.Request.ReturnCacheMiss {
+	if !e.Request.ReturnCachedTokensDetails && !e.Request.ReturnCacheMiss && !e.Request.ReturnSpecTokensDetails {
 		return b
 	}
 	b = appendCacheMiss(b, `,"sglext":{"cache_miss":`, prompts[0].Cache)
@@ -95,6 +95,9 @@ func (e *Envelope) appendExtension(b []byte, prompts []*detok.Prompt) []byte {
 		b = append(b, `,"cache_misses":[`...)
 		b = e.Out.appendItems(b, len(prompts), func(b []byte, i int) []byte { return appendCacheMiss(comma(b), "", prompts[i].Cache) })
 		b = append(b, ']')
+	}
+	if e.Request.ReturnSpecTokensDetails {
+		b = e.appendSpeculationDetails(b, prompts)
 	}
 	if e.Request.ReturnCachedTokensDetails {
 		var total wire.Admission

@@ -37,6 +37,9 @@ func openMeta(b []byte, id string, c *detok.Choice, isFirst bool) []byte {
 		return b
 	}
 	b = appendWeightVersions(b, len(c.IDs))
+	if c.Speculation.Verifications > 0 {
+		b = appendSpeculation(append(b, ','), c)
+	}
 	b = appendUnix(b, `,"request_received_ts":`, prompt.Arrival)
 	b = appendUnix(b, `,"api_server_dispatch_finish_ts":`, prompt.Submitted)
 	b = appendUnix(b, `,"request_finished_ts":`, c.Finished)
