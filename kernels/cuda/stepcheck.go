@@ -186,7 +186,8 @@ func (e *engine) checkBatches(shift int) (batches []*step.Batch) {
 	for _, g := range e.graphs.verify {
 		lanes := max(divideUp(g.rows, 1+step.MaxDrafts), g.rows-c.DraftRows)
 		fits := lanes <= mostLanes && promptRows+divideUp(g.rows, lanes) <= c.ContextTokens && promptRows+g.rows <= pool.Tokens
-		if !fits || promptRows < 1 || g.rows == lanes || mostShortRows == 0 && g.rows > mostLanes {
+		tooSlow := e.device.planner.Crawling() && g.rows > mostLanes
+		if !fits || tooSlow || promptRows < 1 || g.rows == lanes {
 			continue
 		}
 		verify := verifyBatch(g.rows, lanes, promptSlots, nextToken)

@@ -110,8 +110,7 @@ func multiply(set isa, f element, rows, panels int) {
 				}
 				var x reg.VecVirtual
 				for p := range panels {
-					// Every line is asked for. The processor's own prefetcher does not keep up with the
-					// others while a tall tile also streams its inputs.
+					// Every line is asked for. With every other one, a step of few rows took a third longer.
 					for line := k * rowBytes; line < (k+1)*rowBytes && line%cacheLine == 0; line += cacheLine {
 						PREFETCHT0(b.at(p, line+lookAhead))
 					}
