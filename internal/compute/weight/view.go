@@ -156,10 +156,25 @@ func (v View) readInto(dst []byte, strides []int64) error {
 	return v.Slice(widest, half, v.Shape[widest]).readInto(dst[int64(half)*strides[widest]*size:], strides)
 }
 
-// readRows reads each row of a matrix by itself.
+// Runs are Count runs of Bytes each, from Offset on. Their starts are Stride bytes apart in the data, and
+// DstStride where they are read to.
+type Runs struct{ Offset, Bytes, Count, Stride, DstStride int64 }
+
+// RunReader is data that may have a faster way to read many runs than one by one.
+type RunReader interface {
+	// ReadRuns reports whether it has read them.
+	ReadRuns(dst []byte, runs Runs) bool
+}
+
+// readRows reads the rows of a matrix, and nothing between them.
 func (v View) readRows(dst []byte, dstRowBytes int64) error {
+	size := int64(v.Type.Bytes())
+	runs := Runs{Offset: v.offset * size, Bytes: int64(v.Shape[1]) * size, Count: int64(v.Shape[0]), Stride: v.strides[0] * size, DstStride: dstRowBytes}
+	if reader, readsRuns := v.data.(RunReader); readsRuns && reader.ReadRuns(dst, runs) {
+		return nil
+	}
 	for row := range int64(v.Shape[0]) {
-		if err := v.readRun(dst[row*dstRowBytes:][:v.Shape[1]*v.Type.Bytes()]); err != nil {
+		if err := v.readRun(dst[row*dstRowBytes:][:runs.Bytes]); err != nil {
 			return err
 		}
 		v.offset += v.strides[0]

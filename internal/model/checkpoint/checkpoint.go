@@ -1,8 +1,8 @@
 // Package checkpoint reads a model's weights from safetensors files, single or sharded.
 //
 // Open reads headers only and proves that each file is as long as its header says, so a damaged
-// checkpoint is refused before anything is loaded. Tensors are then read with pread, not mapped:
-// the file cache stays reclaimable, and a file that shrinks gives an error instead of a signal.
+// checkpoint is refused before anything is loaded. Tensors are then read with pread, and no mapping
+// outlasts a read: the file cache stays reclaimable, and a file that shrinks gives an error instead of a signal.
 package checkpoint
 
 import (
@@ -220,13 +220,13 @@ func (c *Checkpoint) Tensor(name string, shape ...int) (weight.View, error) {
 	case !slices.Equal(e.Shape, shape):
 		return weight.View{}, fmt.Errorf("tensor %q has shape %v where config.json implies %v; use the config.json that was saved with the weights", name, e.Shape, shape)
 	}
-	return weight.NewView(e.DType, e.data, e.Shape...), nil
+	return weight.NewView(e.DType, tensorData{e.data}, e.Shape...), nil
 }
 
 // Stored returns one of Names as it is, in any shape and type.
 func (c *Checkpoint) Stored(name string) weight.View {
 	e := c.tensors[name]
-	return weight.NewView(e.DType, e.data, e.Shape...)
+	return weight.NewView(e.DType, tensorData{e.data}, e.Shape...)
 }
 
 func (c *Checkpoint) remedyForMissing() string {
