@@ -8,9 +8,12 @@ import (
 
 	"radish/internal/compute"
 	"radish/internal/compute/kernelcheck"
+	"radish/internal/compute/ranks"
 	"radish/internal/compute/shard"
 	"radish/internal/step"
 	"radish/internal/testutil/testmodel"
+	"radish/kernels"
+	"radish/kvpool"
 )
 
 // rankCase is one of testmodel.WideNames at one size.
@@ -87,21 +90,22 @@ func checkOnTwoRanks(t *testing.T, fixture *testmodel.Fixture, options Options, 
 
 const splitsGroup, oddHeads = "would split a quantisation group", "cannot share its 3"
 
-// indivisible has the fixtures that are too narrow for two ranks. Wider models have their layouts, in
+// indivisible has the quantised fixtures that are too narrow for two ranks. Wider models have their layouts, in
 // rankCases and in wideLayouts.
 var indivisible = map[string]string{
-	"deepseek-fp8": splitsGroup, "qwen3.5-moe-mixed": splitsGroup, "qwen3.5-moe-fp8": splitsGroup, "qwen3-next-int4": splitsGroup,
 	"awq": splitsGroup, "gptq": splitsGroup, "gptq-v2": splitsGroup, "gptq-act-order": splitsGroup, "gptq-dynamic": splitsGroup,
 	"fp8-block": splitsGroup, "ct-int4": splitsGroup,
-	"qwen3.5": oddHeads, "flag-int8": oddHeads, "flag-fp8": oddHeads, "ct-fp8-block": oddHeads,
+	"flag-int8": oddHeads, "flag-fp8": oddHeads, "ct-fp8-block": oddHeads,
 }
 
-func TestEveryFamilyAgreesWithTransformersOnTwoRanks(t *testing.T) {
-	for _, name := range testmodel.FamilyNames() {
+// These have what the wide models lack, such as norms on a block's output, padded heads and mixed formats.
+func TestOtherFamiliesAgreeWithTransformersOnTwoRanks(t *testing.T) {
+	for _, name := range []string{"gemma4-text", "gemma4-moe", "granite-moe", "mistral3", "gpt-oss", "qwen3-vl-moe",
+		"qwen3.5-moe", "nemotron-heads-of-80", "nemotron-mixed", "kimi-k2"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			fixture := testmodel.Family(t, name)
-			checkOnTwoRanks(t, fixture, familyOptions(fixture, "cpu"), indivisible[name])
+			checkOnTwoRanks(t, fixture, familyOptions(fixture, "cpu"), "")
 		})
 	}
 }
@@ -177,5 +181,78 @@ func TestTheSizesArePartOfTheIdentity(t *testing.T) {
 	}
 	if len(seen) != 3 {
 		t.Errorf("three different sizes have %d identities", len(seen))
+	}
+}
+
+func TestRanksShareTheirMachinesMemory(t *testing.T) {
+	const gib = 1 << 30
+	own, machine := kernels.Memory{TotalBytes: 64 * gib, FreeBytes: 8 * gib}, ranks.HostMemory{TotalBytes: 64 * gib, AvailableBytes: 40 * gib, Ranks: 4}
+	for _, c := range []struct {
+		info kernels.Info
+		want kvpool.Memory
+	}{
+		{kernels.Info{Kind: "cuda"}, kvpool.Memory{TotalBytes: 64 * gib, AvailableBytes: 8 * gib}},
+		{kernels.Info{Kind: "cpu", SharesHostMemory: true}, kvpool.Memory{Kind: kvpool.CPU, TotalBytes: 16 * gib, AvailableBytes: 10 * gib}},
+	} {
+		c.want.HostTotalBytes, c.want.HostAvailableBytes = 16*gib, 10*gib
+		if got := usableMemory(c.info, own, machine); got != c.want {
+			t.Errorf("a rank on %s has %+v", c.info.Kind, got)
+		}
+	}
+}
+
+// fakeCard is the CPU, which claims to be a card with some free memory.
+type fakeCard struct {
+	compute.Device
+	compute.Joiner
+	freeBytes int64
+}
+
+func (c fakeCard) Info() kernels.Info {
+	return kernels.Info{Kind: "cuda", Name: "a card", DType: c.Device.Info().DType}
+}
+
+func (c fakeCard) Memory() (kernels.Memory, error) {
+	return kernels.Memory{TotalBytes: 2 << 30, FreeBytes: c.freeBytes}, nil
+}
+
+func TestRanksTakeTheirCardsAndTheBudgetOfThePoorest(t *testing.T) {
+	freeMiB := map[int]int64{1: 2000, 3: 600, 5: 2000}
+	realOpen := openGPU
+	t.Cleanup(func() { openGPU = realOpen })
+	openGPU = func(options Options, dtype kernels.DType) (compute.Device, error) {
+		if freeMiB[options.GPU] == 0 {
+			return nil, fmt.Errorf("there is no GPU %d", options.GPU)
+		}
+		device, err := openCPU(options, dtype)
+		return fakeCard{device, device.(compute.Joiner), freeMiB[options.GPU] << 20}, err
+	}
+	options := familyOptions(testmodel.Wide(t, "dense"), "cuda")
+	options.MaxTotalTokens = 0
+	options.GPU = 1
+	options.Parallelism = Parallelism{Ranks: 2, GPUStep: 2}
+	// The reserve is 512 MiB.
+	if info := open(t, options, nil).Info; int64(info.PoolTokens)*info.BytesPerSlot>>20 > 88 || info.PoolTokens < 100_000 {
+		t.Errorf("the pool has %d slots of %d bytes", info.PoolTokens, info.BytesPerSlot)
+	}
+	options.Parallelism.Ranks = 4
+	refused(t, options, "--tp-size 4 needs 4 GPUs here, up to GPU 7, but cannot use GPU 7: there is no GPU 7")
+}
+
+func TestRanksGiveAnEmbeddingModelsHiddenStates(t *testing.T) {
+	options := small(testmodel.Tiny(t, "qwen3"), "cpu")
+	options.IsEmbedding = true
+	options.CPUFloat32 = true
+	var states [][]float32
+	for _, size := range []shard.Size{{Ranks: 1}, {Ranks: 4}} {
+		batch := &step.Batch{Tokens: []int32{9, 500, 1000}, Seqs: []step.Seq{{Rows: 3, Slots: []int32{0, 1, 2}, Hidden: true}}}
+		result, err := kernelcheck.Step(open(t, onRanks(options, size), nil).Model, batch, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		states = append(states, result.Hidden)
+	}
+	if len(states[0]) == 0 || !slices.EqualFunc(states[0], states[1], func(a, b float32) bool { return max(a-b, b-a) < 1e-2 }) {
+		t.Errorf("one rank gives %v, and four %v", states[0], states[1])
 	}
 }

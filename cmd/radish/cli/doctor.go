@@ -31,6 +31,8 @@ unusable, or the model that you name does not fit.
   --model-path MODEL   A folder or a hub id, whose weights are neither read nor downloaded, or
                        a built-in shape. The default is all of those: Qwen3-0.6B, Qwen3-8B,
                        gpt-oss-20b and Qwen3-30B-A3B.
+  --tp-size N          Give the budget of each of N ranks. With --bench, also time their
+                       reductions.
 
 The device and sizing flags of radish serve, such as --device, --dtype, --quantization,
 --kv-cache-dtype and --mem-fraction-static, mean the same here. Its other flags are accepted and

@@ -305,7 +305,7 @@ func (r *rewriter) recur(n node, op *program.Recur) {
 
 func (r *rewriter) gatedNorm(n node, op *program.GatedNorm) {
 	dst := n.reads[op.Dst]
-	r.divide(dst.cols/op.GroupCols, "groups of recurrent heads, each of which has one norm,")
+	r.divide(dst.cols/op.GroupCols, "groups of recurrent heads") // No norm may span two ranks.
 	columns := r.shareOf(dst.cols)
 	norm := *op
 	norm.Dst = r.read(dst)
