@@ -11,7 +11,7 @@ import (
 	"radish/kernels"
 )
 
-// engine is one engine on each rank. Forward, Sample and the moves only queue their calls.
+// engine is one engine on each rank. Forward and Sample only queue their calls, and so do a GPU's moves.
 type engine struct {
 	group   *Group
 	number  int
@@ -60,7 +60,13 @@ func (e *engine) Restore(slots, hostSlots []int32) error {
 
 func (e *engine) move(method Method, count *moves, slots, hostSlots []int32) error {
 	count.started++
-	return e.group.post(&Call{Method: method, Engine: e.number, Slots: slices.Clone(slots), HostSlots: slices.Clone(hostSlots)})
+	call := &Call{Method: method, Engine: e.number, Slots: slices.Clone(slots), HostSlots: slices.Clone(hostSlots)}
+	if e.group.info.Kind != "cpu" {
+		return e.group.post(call)
+	}
+	// step.Async takes a CPU's move to be complete when this returns, and the disk tier then uses its host slots.
+	_, err := e.group.askTogether(call)
+	return err
 }
 
 func (e *engine) Offloaded() (int, error) { return e.completed(Offloaded, &e.offloads) }

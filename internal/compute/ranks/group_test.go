@@ -207,6 +207,17 @@ func TestAMoveIsCompleteOnlyOnceItIsOnEveryRank(t *testing.T) {
 	}
 }
 
+func TestAMoveOnTheCPUIsCompleteWhenItReturns(t *testing.T) {
+	var hasMoved atomic.Bool
+	e := start(t, time.Minute, changing(Offload, func(*Reply) {
+		time.Sleep(20 * time.Millisecond)
+		hasMoved.Store(true)
+	}))
+	if err := e.Offload([]int32{0}, []int32{0}); err != nil || !hasMoved.Load() {
+		t.Errorf("it returned %v before the last rank was done", err)
+	}
+}
+
 func TestHostSlotsCarryEveryRanksKVToAnotherGroup(t *testing.T) {
 	decode := func(e compute.Engine, slots ...int32) *step.Result {
 		seq := step.Seq{Start: 3, Rows: 1, Slots: slots, Sample: true, Logprobs: true, Top: 5}
@@ -216,7 +227,6 @@ func TestHostSlotsCarryEveryRanksKVToAnotherGroup(t *testing.T) {
 	must(prefill(from))
 	must(0, from.Offload([]int32{0, 1, 2}, []int32{4, 5, 6}))
 	data := make([]byte, 3*from.HostSlotBytes())
-	must(from.Offloaded())
 	must(0, errors.Join(from.ReadHostSlots(data, 4), to.WriteHostSlots(data, 1), to.Restore([]int32{9, 8, 7}, []int32{1, 2, 3})))
 	if got, want := decode(to, 9, 8, 7, 0), decode(from, 0, 1, 2, 3); !reflect.DeepEqual(got, want) {
 		t.Errorf("it goes on with %+v, not %+v", got, want)
