@@ -7,4 +7,4 @@ test-faults:
 
 BENCHMARKS += bench-scheduler
 bench-scheduler:
-	CGO_ENABLED=0 go test -p 1 -run '^$$' -bench 'Step|Match|EvictOneLeaf' ./scheduler ./radix
+	CGO_ENABLED=0 go test -p 1 -run '^$$' -bench 'Step|Match|EvictOneLeaf' ./scheduler ./radix ./internal/ngram

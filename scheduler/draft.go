@@ -17,6 +17,9 @@ import (
 // ngramSerialSteps in a row do: where a match was found another is likely, and overlap would find it a step late.
 const ngramSerialSteps = 8
 
+// noDraft stands for an empty answer. It counts as wrong, so that a drafter which cannot help is asked less.
+const noDraft = -1
+
 // speculation is the state of a scheduler that drafts.
 type speculation struct {
 	// ngrams is nil if Config.Drafter drafts.
@@ -182,6 +185,9 @@ func (s *Scheduler) askDrafter(decoders []*request) error {
 	for _, r := range decoders {
 		if d := r.drafts; d.length > 0 {
 			d.guess = d.tokens[:copy(d.tokens[:d.length], answers[0].Tokens)]
+			if len(d.guess) == 0 {
+				d.guess = append(d.guess, noDraft)
+			}
 			answers = answers[1:]
 		}
 	}

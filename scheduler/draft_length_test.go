@@ -18,6 +18,8 @@ type machine struct {
 	draftShare float64
 	isBlock    bool
 	rightShare func(length int) float64
+	// isSilent makes it give no drafts for its time.
+	isSilent bool
 	// period, unless 0, is where the model's count starts again, so that n-grams can predict it.
 	period int32
 
@@ -97,6 +99,9 @@ func (m *machine) Draft(proposals []step.Proposal) error {
 		backlog += max(len(p.IDs)-m.drafted[p.Lane], 1)
 		m.drafted[p.Lane] = len(p.IDs) + len(p.Keys) - 1
 		depth = max(depth, len(p.Keys))
+		if m.isSilent {
+			continue
+		}
 		token := p.IDs[len(p.IDs)-1]
 		for range p.Keys {
 			token = m.next(token)
@@ -170,6 +175,7 @@ func TestTheDraftLengthFollowsAcceptanceAndCost(t *testing.T) {
 		{"a fair drafter", cpu, 1, func(m *machine) { m.rightShare = always(0.4) }, 1.25, false},
 		{"nonsense", cpu, 1, func(m *machine) { m.rightShare = always(0) }, 0.97, true},
 		{"nonsense for 8 streams", cpu, 8, func(m *machine) { m.rightShare = always(0) }, 0.97, true},
+		{"a drafter with no answer", cpu, 1, func(m *machine) { m.rightShare, m.isSilent = always(1), true }, 0.97, true},
 		{"a drafter as slow as the model", cpu, 1, func(m *machine) { m.rightShare, m.draftShare = always(0.8), 1 }, 0.97, true},
 		{"a drafter that comes right halfway", cpu, 1, func(m *machine) { m.rightShare = improving }, 1.5, false},
 		{"a costly drafter of whole blocks", cpu, 1, func(m *machine) { m.rightShare, m.draftShare, m.isBlock = always(0.9), 0.6, true }, 3.2, false},

@@ -1,14 +1,17 @@
 package server
 
 import (
+	"errors"
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"radish/internal/engine"
 	"radish/internal/kvevents"
 	"radish/internal/testutil/testmodel"
 	"radish/internal/testutil/workertest"
@@ -68,6 +71,24 @@ func TestAConfigThatCannotServeIsAnError(t *testing.T) {
 		if err := Run(config); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q in it", err, want)
 		}
+	}
+}
+
+func TestADraftModelIsFetchedAsTheModelIs(t *testing.T) {
+	want := testmodel.SmolLM2(t)
+	var got string
+	config := Config{Spawn: func(options worker.Options) (transport.Peer, error) {
+		got = options.Engine.Speculation.DraftDir
+		return nil, errors.New("no scheduler is needed")
+	}}
+	config.ModelPath = testmodel.Tiny(t, "qwen3")
+	config.Worker.Engine.Speculation = engine.Speculation{Algorithm: engine.Standalone, DraftDir: testmodel.SmolLM2ID}
+	if err := Run(config); got != want {
+		t.Errorf("the scheduler got the folder %q, want %q: %v", got, want, err)
+	}
+	config.Worker.Engine.Speculation.DraftDir = filepath.Join(t.TempDir(), "absent")
+	if err := Run(config); err == nil || !strings.HasPrefix(err.Error(), "--speculative-draft-model-path: ") {
+		t.Errorf("a missing draft model gives %v", err)
 	}
 }
 
