@@ -81,6 +81,7 @@ func TestEachPolicyEmptiesACacheInItsOrder(t *testing.T) {
 		{"slru", "", mixed, "b d a c"},
 		{"slru", `{"protected_threshold": 3}`, mixed, "b d c a"},
 		{"slru", `{"protected_threshold": 0}`, mixed, "b a d c"},
+		{"arc", "", mixed, "b d a c"},
 		{"s3fifo", "", mixed, "b d a c"},
 		{"s3fifo", "", "a b c b a", "c a b"},
 		// The head of a split keeps the hits, and the time of creation.
@@ -115,7 +116,7 @@ func TestEveryPolicyTrimsATailWhenLessThanALeafIsNeeded(t *testing.T) {
 
 func TestAFrequentPromptOutlastsOneOffsOnlyWherePoliciesCountHits(t *testing.T) {
 	const length = 200
-	for name, want := range map[string]int{"lru": 0, "lfu": length, "slru": length, "s3fifo": length} {
+	for name, want := range map[string]int{"lru": 0, "lfu": length, "slru": length, "s3fifo": length, "arc": length} {
 		for _, chunk := range []int{16, length} {
 			tree := newPolicyTree(t, name, "", 4*length)
 			frequent := Prompt{IDs: sequence(0, length)}
@@ -167,6 +168,8 @@ func visits(t *testing.T, policy Policy) int64 {
 		return p.leaves.visits
 	case *s3fifo:
 		return p.small.leaves.visits + p.main.leaves.visits
+	case *arc:
+		return p.recent.leaves.visits + p.frequent.leaves.visits
 	case *hazard:
 		return p.byValue.visits + p.byExpiry.visits
 	}
@@ -198,7 +201,7 @@ func TestNoPolicyVisitsEveryLeafToEvictOne(t *testing.T) {
 
 func TestBadNamesAndConfigsAreExplained(t *testing.T) {
 	for _, c := range []struct{ policy, config, want string }{
-		{"LRU", "", `unknown eviction policy "LRU": choose one of fifo, filo, hazard, lfu, lru, mru, priority, s3fifo, slru, tlru`},
+		{"LRU", "", `unknown eviction policy "LRU": choose one of arc, fifo, filo, hazard, lfu, lru, mru, priority, s3fifo, slru, tlru`},
 		{"lru", `{"size": 1}`, `policy lru: it has no parameters, but its config sets "size"`},
 		{"hazard", `[]`, "must be a JSON object"},
 		{"slru", `{"protected_threshold": 2} x`, "must be a JSON object"},

@@ -25,6 +25,7 @@ var registry = struct {
 	"filo":     plain(newFILO),
 	"mru":      plain(newMRU),
 	"s3fifo":   newS3FIFO,
+	"arc":      plain(newARC),
 	"hazard":   plain(newHazard),
 }}
 
