@@ -82,6 +82,7 @@ func (in *chatInput) finish(d *decoder) error {
 		in.logprobs.Top = 0
 	}
 	in.prompt.Field = cmp.Or(in.prompt.Field, in.conversation.MessagesField())
+	in.openAI.generation.Labels.Turn = turnOf(in.conversation.Messages)
 	if err := in.openAI.finish(d, batch[Prompt]{values: []Prompt{in.prompt}}, in.logprobs); err != nil {
 		return err
 	}

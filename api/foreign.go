@@ -87,7 +87,7 @@ var openAIOnlyFields = slices.Concat(
 	}),
 	notApplied("Radish stores no replies", "store"),
 	ignored("user", "metadata", "safety_identifier", "service_tier", "prediction",
-		"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+		"prompt_cache_options", "prompt_cache_retention"),
 )
 
 var vLLMOnlyFields = slices.Concat(

@@ -84,7 +84,7 @@ var unusedGenerateFields = slices.Concat(
 	unsupported("give json_schema or regex inside sampling_params",
 		"json_schema", "regex", "ebnf", "structural_tag", "response_format",
 		"guided_json", "guided_regex", "guided_choice", "structured_outputs"),
-	ignored("model", "conversation_id", "log_metrics", "no_logs", "return_bytes", "return_spec_tokens_details"),
+	ignored("model", "log_metrics", "no_logs", "return_bytes", "return_spec_tokens_details"),
 )
 
 func (in *generateInput) finish(d *decoder) error {

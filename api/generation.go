@@ -20,6 +20,7 @@ type Generation struct {
 	Priority    int
 	BypassCache bool
 	Encoding    Encoding
+	Labels      Labels
 
 	// Warnings names what the request asks for and does not get.
 	Warnings []string
@@ -72,6 +73,7 @@ type Logprobs struct {
 type generationInput struct {
 	Generation
 	rids, salts, extraKeys batch[string]
+	conversationID         string
 }
 
 func (in *generationInput) fields() fields {
@@ -82,7 +84,8 @@ func (in *generationInput) fields() fields {
 		bind("extra_key", &in.extraKeys, perPrompt(orNull(name, ""))),
 		bind("bypass_cache", &in.BypassCache, boolean),
 		bind("priority", &in.Priority, integer(math.MinInt32, math.MaxInt32)),
-	}, unusedSGLangFields)
+	}, label("session_id", &in.Labels.Session), label("conversation_id", &in.conversationID),
+		label("prompt_cache_key", &in.Labels.CacheKey), unusedSGLangFields)
 }
 
 // unusedSGLangFields lists the fields of all three routes that SGLang has and Radish does not implement.
@@ -93,7 +96,7 @@ var unusedSGLangFields = slices.Concat(
 	unsupported("send the whole conversation, and the cache reuses its prefix", "session_params"),
 	unsupported(noSplitServers, "bootstrap_host", "bootstrap_port", "bootstrap_room"),
 	unsupported("logprobs are returned as lists", "return_flat_raw_top_logprobs", "return_flat_raw_output_top_logprobs"),
-	ignored("session_id", "routing_key", "custom_labels", "data_parallel_rank", "routed_dp_rank", "routed_experts_start_len"),
+	ignored("routing_key", "custom_labels", "data_parallel_rank", "routed_dp_rank", "routed_experts_start_len"),
 )
 
 var (
@@ -123,6 +126,7 @@ var (
 // finish makes an item of each prompt: a copy of shared, with the prompt's own id and namespace.
 func (in *generationInput) finish(prompts batch[Prompt], shared Item) error {
 	in.Batch = prompts.many
+	in.Labels.Session = cmp.Or(in.Labels.Session, in.conversationID)
 	in.Items = make([]Item, len(prompts.values))
 	for i, prompt := range prompts.values {
 		in.Items[i] = shared

@@ -81,14 +81,15 @@ func (in *messagesInput) fields() fields {
 		sampling.constraints.field("output_format", outputFormat),
 		cacheControl(&in.marksEnd),
 	}
-	return slices.Concat(own, in.chat.borrowedFields(), unusedMessagesFields, warnOfOthers)
+	metadata := anthropicMetadata(&in.chat.openAI.generation.Labels.CacheKey)
+	return slices.Concat(own, metadata, in.chat.borrowedFields(), unusedMessagesFields, warnOfOthers)
 }
 
 var unusedMessagesFields = slices.Concat(
 	unsupported("Radish runs no tools itself", "mcp_servers", "container"),
 	notApplied("Radish never edits a conversation", "context_management"),
 	inspected([]string{"thread"}, "Refused unless null.", refuseThread),
-	ignored("metadata", "service_tier", "speed", "inference_geo"),
+	ignored("service_tier", "speed", "inference_geo"),
 )
 
 // threadUnsupported is the code at which Anthropic's SDKs go back to sending the whole conversation.

@@ -102,7 +102,9 @@ func (in *responsesInput) fields() fields {
 		nested("text", textOptions...),
 		bind("include", &in.include, list(includable, maxMetadata)),
 		bind("metadata", &s.Metadata, metadata),
-		bind("prompt_cache_key", &s.PromptCacheKey, optional(name)),
+		bind("prompt_cache_key", &s.PromptCacheKey, optional(name)).then(func(*decoder) {
+			in.chat.openAI.generation.Labels.CacheKey = *s.PromptCacheKey
+		}),
 		bind("truncation", new(string), truncation),
 	}
 	return slices.Concat(own, in.chat.borrowedFields("parallel_tool_calls", "stop"), unusedResponsesFields, warnOfOthers)

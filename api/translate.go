@@ -15,7 +15,7 @@ func (in *chatInput) borrowedFields(more ...string) fields {
 	return in.fields().only(append(more,
 		"model", "stream", "temperature", "top_p", "top_k", "min_p", "seed", "min_tokens", "ignore_eos",
 		"frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias", "chat_template_kwargs",
-		"rid", "priority", "cache_salt", "extra_key", "bypass_cache",
+		"session_id", "rid", "priority", "cache_salt", "extra_key", "bypass_cache",
 		"return_cache_miss", "return_cached_tokens_details", "return_spec_tokens_details")...)
 }
 

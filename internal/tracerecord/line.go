@@ -45,6 +45,11 @@ type line struct {
 	LostBefore  int     `json:"lost_before,omitempty"`
 	SaveAt      []int32 `json:"save_at,omitempty"`
 
+	// The conversation and the type are keyed hashes, like the ids.
+	Conversation uint64 `json:"conversation_id,omitempty"`
+	Turn         int    `json:"turn,omitempty"`
+	Type         uint64 `json:"type,omitempty"`
+
 	HashIDs       []uint64 `json:"hash_ids"`
 	OutputHashIDs []uint64 `json:"output_hash_ids"`
 }
@@ -56,6 +61,15 @@ func (e *entry) line(h hasher, lostBefore int) line {
 		InputLength: len(e.Prompt), OutputLength: len(e.Output), MaxOutput: e.MaxTokens, CachedTokens: e.cachedTokens,
 		Priority: e.Priority, ScoredFrom: max(e.Logprobs.PromptFrom, 0), IgnoreEOS: e.IgnoreEOS, BypassCache: e.BypassCache,
 		Repeat: e.Uncounted, Stopped: e.stopped, LostBefore: lostBefore, SaveAt: e.SaveAt,
+	}
+	if labels := e.Labels; labels != nil {
+		l.Turn = labels.Turn
+		if labels.Conversation != 0 {
+			l.Conversation = h.label("conversation", labels.Conversation)
+		}
+		if labels.Type != "" {
+			l.Type = h.label("type", labels.Type)
+		}
 	}
 	whole := len(e.Prompt) - len(e.Prompt)%h.blockTokens
 	var state digest
@@ -80,6 +94,12 @@ func newHasher(blockTokens int) hasher { return hasher{key: rand.Text(), blockTo
 
 func (h hasher) root(name wire.Namespace) digest {
 	return sha256.Sum256(fmt.Appendf(nil, "%s%q%q%q", h.key, name.Tenant, name.Salt, name.ExtraKey))
+}
+
+// label returns a number of 53 bits that tells nothing of a label but which others are equal to it.
+func (h hasher) label(kind string, value any) uint64 {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s%s %v", h.key, kind, value))
+	return max(binary.LittleEndian.Uint64(sum[:])>>11, 1)
 }
 
 // chain appends the id of each block of tokens, the last of which may be partial. Ids have 53 bits, so

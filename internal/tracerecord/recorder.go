@@ -8,7 +8,7 @@
 // Invariants:
 //   - No request waits for the disk. What cannot be written is counted, and the next line says so.
 //   - The file holds whole lines only.
-//   - No token and no namespace reaches the file but through the key, which is never stored.
+//   - No token, namespace, conversation or type reaches the file but through the key, which is never stored.
 package tracerecord
 
 import (

@@ -38,6 +38,8 @@ type builder struct {
 	ctx        context.Context
 	generation *api.Generation
 	Caller
+	// labels are the same for all requests of the batch.
+	labels *wire.Labels
 	// ranksChoices asks for output logprobs even if the client did not, to find the best choices.
 	ranksChoices bool
 
@@ -58,7 +60,7 @@ type builder struct {
 // newBuilder charges the account for the decoded request, in place of its body. otherBytes is what the
 // request holds outside its items.
 func (p *Preparer) newBuilder(ctx context.Context, generation *api.Generation, caller Caller, otherBytes int) (*builder, error) {
-	b := &builder{Preparer: p, ctx: ctx, generation: generation, Caller: caller}
+	b := &builder{Preparer: p, ctx: ctx, generation: generation, Caller: caller, labels: caller.joinLabels(generation.Labels)}
 	b.Warnings = slices.Clip(generation.Warnings)
 	b.held.lanesLeft = p.lanes
 	return b, cmp.Or(ctx.Err(), b.Account.Resize(itemsBytes(generation.Items)+otherBytes))
@@ -102,6 +104,7 @@ func (b *builder) add(prompt *Prompt) (err error) {
 		Namespace:   wire.Namespace{Tenant: b.Tenant, Salt: item.CacheSalt, ExtraKey: item.ExtraKey},
 		BypassCache: b.generation.BypassCache,
 		Priority:    b.generation.Priority,
+		Labels:      b.labels,
 	}
 	if request.Sampling, err = b.sampling(s, prompt.Seed); err != nil {
 		return err

@@ -99,6 +99,8 @@ type Batch struct {
 // Caller is the client whose request is being prepared.
 type Caller struct {
 	Tenant string
+	// Labels are those of the request's headers.
+	Labels api.Labels
 	// Account is charged for each stage. It is left with what the batch holds in both processes. By then
 	// the batch refers to nothing of the request but its items, which have lost their bulk.
 	Account *budget.Account

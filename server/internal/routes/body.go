@@ -34,6 +34,10 @@ func (rt *Routes) withBody(r *http.Request, account *budget.Account, work func(b
 	if kind != "application/json" && !strings.HasSuffix(kind, "+json") {
 		return &api.Error{Status: http.StatusBadRequest, Message: "The header Content-Type must be application/json"}
 	}
+	labels, err := api.HeaderLabels(r.Header)
+	if err != nil {
+		return err
+	}
 	if err := account.TakeFixed(headerBytes(r)); err != nil {
 		return err
 	}
@@ -48,7 +52,7 @@ func (rt *Routes) withBody(r *http.Request, account *budget.Account, work func(b
 		return readError(err)
 	}
 
-	caller := prepare.Caller{Tenant: auth.From(r.Context()).Tenant, Account: account}
+	caller := prepare.Caller{Tenant: auth.From(r.Context()).Tenant, Labels: labels, Account: account}
 	if size >= largeBodyBytes {
 		turn := &turn{ctx: r.Context(), slots: rt.largeBodies}
 		defer turn.leave()
