@@ -22,6 +22,8 @@ With no --trace or --generator, it replays the built-in hour of Mooncake's chat 
 		Example: `  radish replay --serial --policy lru,s3fifo,hazard --capacity-tokens 512Ki,2Mi,8Mi --report replay.html
   radish replay --trace monday.jsonl --trace tuesday.jsonl --capacity-tokens 200k --hicache-ratio 4
   radish replay --serial --model-path Qwen3.6-27B/config.json --capacity-bytes 8Gi,32Gi --policy sglang,lru,hazard
+  radish replay --serial --halves --policy lru,s3fifo --policy-grid 's3fifo={"small_ratio":[0.05,0.1,0.3]}'
+  radish replay --serial --policy lru --policy-command 'mine=python3 policy.py'
   radish replay --generator agents --seed 7 --schedule-policy lpm --output-file agents.jsonl`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {

@@ -56,6 +56,10 @@ func TestDistArchivesServeWhereverTheyAreUnpacked(t *testing.T) {
 		switch architecture {
 		case runtime.GOARCH:
 			wantCacheHit(t, serveAnywhere(t, binary))
+			// The archive's own source is enough to build a policy.
+			home := t.TempDir()
+			run(t, home, nil, binary, "new-policy", "mine")
+			run(t, filepath.Join(home, "mine"), nil, "go", "vet", ".")
 		case "arm64":
 			command = append([]string{"../tools/run_arm64"}, command...)
 		default:

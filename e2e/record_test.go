@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -134,6 +135,28 @@ func TestARecordingReplaysWithExactlyTheServersHits(t *testing.T) {
 				t.Errorf("the trace holds more than names and numbers: %.200s", text)
 			}
 		})
+	}
+}
+
+func TestADefaultRecordingSaysHowFarItsReplayFallsShort(t *testing.T) {
+	for pool, evicts := range map[string]bool{"16384": false, "512": true} {
+		trace := filepath.Join(t.TempDir(), "trace")
+		s := startTiny(t, "--max-total-tokens", pool, "--record-trace", trace)
+		server := converse(t, s, false)
+		stopServer(t, s)
+		for _, mode := range []string{"", "--serial"} {
+			got, printed := replayTrace(t, trace, mode+" --policy lru --capacity-tokens "+pool)
+			said := regexp.MustCompile(`and ([\d,]+) of its hits`).FindStringSubmatch(printed)
+			if said == nil || (got.EvictedTokens > 0) != evicts {
+				t.Fatalf("the replay has %+v, and printed:\n%s", got, printed)
+			}
+			shortfall, _ := strconv.Atoi(strings.ReplaceAll(said[1], ",", ""))
+			beyond := got.HitTokens - (server.HitTokens - shortfall)
+			t.Logf("a pool of %s %s: the server hit %d of %d, and the replay %d; it said %d fewer", pool, mode, server.HitTokens, server.InputTokens, got.HitTokens, shortfall)
+			if !evicts && beyond != 0 || max(beyond, -beyond) > server.InputTokens/50 {
+				t.Errorf("a pool of %s %s: the replay is %d tokens from what it said", pool, mode, beyond)
+			}
+		}
 	}
 }
 

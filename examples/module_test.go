@@ -24,30 +24,18 @@ func run(t *testing.T, dir, program string, args ...string) {
 	}
 }
 
-// buildApart takes this module's requirements along, so that it needs no download.
-func buildApart(t *testing.T, example string) (binary string) {
+// buildApart makes a module outside the checkout with radish new-policy, and builds it.
+func buildApart(t *testing.T) (binary string) {
 	t.Helper()
-	dir := t.TempDir()
-	root, err := filepath.Abs("..")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, path := range []string{"../go.mod", "../go.sum", example + "/main.go"} {
-		data, err := os.ReadFile(path)
-		if err == nil {
-			err = os.WriteFile(filepath.Join(dir, filepath.Base(path)), data, 0o600)
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	run(t, dir, "go", "mod", "edit", "-module", "example.com/mine", "-require", "radish@v0.0.0", "-replace", "radish="+root)
-	run(t, dir, "go", "build", "-tags", "invariants", "-buildvcs=false", "-ldflags", "-s -w", "-o", "mine", ".")
-	return filepath.Join(dir, "mine")
+	dir := filepath.Join(t.TempDir(), "any odd place", "credit")
+	run(t, ".", servetest.Binary(t), "new-policy", dir)
+	run(t, dir, "go", "test", "-tags", "invariants", "-vet=off", "-ldflags", "-s -w", ".")
+	run(t, dir, "go", "build", "-tags", "invariants", "-buildvcs=false", "-ldflags", "-s -w")
+	return filepath.Join(dir, "credit")
 }
 
 func TestAPolicyInAnotherModuleGetsServeAndReplay(t *testing.T) {
-	binary := buildApart(t, "policy")
+	binary := buildApart(t)
 
 	t.Run("replay", func(t *testing.T) {
 		results := filepath.Join(t.TempDir(), "results.jsonl")

@@ -1,5 +1,5 @@
 // Policy is a complete radish binary with one more eviction policy, which serve and replay accept by
-// the name "credit". Copy this folder to start your own.
+// the name "credit". radish new-policy copies it to start a module of your own.
 package main
 
 import (

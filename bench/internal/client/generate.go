@@ -80,6 +80,11 @@ func (c *Client) exchange(ctx context.Context, p Prepared, r *Result) error {
 	if p.request.RoutingKey != "" {
 		request.Header.Set("X-SMG-Routing-Key", p.request.RoutingKey)
 	}
+	for name, value := range p.request.Headers {
+		if request.Header.Get(name) == "" {
+			request.Header.Set(name, value)
+		}
+	}
 	response, err := c.http.Do(request)
 	if err != nil {
 		return unwrapURL(err)

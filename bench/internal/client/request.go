@@ -101,6 +101,8 @@ type Request struct {
 	Natural    bool
 	Stop       []string
 	RoutingKey string
+	// Headers are sent too, unless the user gave one of the same name.
+	Headers map[string]string
 }
 
 func (c *Client) ignoresEOS(r Request) bool { return c.options.IgnoreEOS && !r.Natural }

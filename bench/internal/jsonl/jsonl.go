@@ -73,21 +73,30 @@ func Unmarshal(object []byte, v any) error {
 	return err
 }
 
-// decode undoes gzip and the encoding that a byte order mark names.
-func decode(r io.Reader) (*bufio.Reader, error) {
+// Decompress undoes gzip, if r is gzipped.
+func Decompress(r io.Reader) (*bufio.Reader, error) {
 	raw := bufio.NewReaderSize(r, 1<<16)
 	magic, err := raw.Peek(2)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	r = raw
-	if bytes.Equal(magic, []byte{0x1f, 0x8b}) {
-		r, err = gzip.NewReader(raw)
-		if err != nil {
-			return nil, fmt.Errorf("damaged gzip file: %w", err)
-		}
+	if !bytes.Equal(magic, []byte{0x1f, 0x8b}) {
+		return raw, nil
 	}
-	return bufio.NewReaderSize(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), 1<<16), nil
+	unzipped, err := gzip.NewReader(raw)
+	if err != nil {
+		return nil, fmt.Errorf("damaged gzip file: %w", err)
+	}
+	return bufio.NewReaderSize(unzipped, 1<<16), nil
+}
+
+// decode undoes gzip and the encoding that a byte order mark names.
+func decode(r io.Reader) (*bufio.Reader, error) {
+	plain, err := Decompress(r)
+	if err != nil {
+		return nil, err
+	}
+	return bufio.NewReaderSize(transform.NewReader(plain, unicode.BOMOverride(transform.Nop)), 1<<16), nil
 }
 
 // isDocument reports whether the text opens an array or an indented object.

@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
 	"radish/bench/internal/shell"
+	"radish/bench/internal/trace"
 	"radish/internal/cli/units"
 	"radish/internal/model"
 	"radish/radix"
@@ -25,20 +28,23 @@ type Config struct {
 	traces, generators  []string
 	requests, blockSize int
 	timeScale           float64
+	conversationGap     time.Duration
 
 	modelPath string
 	storage   model.Storage
 
 	policies, policyConfigs, capacities []string
+	policyGrids, policyCommands         []string
+	policyTimeout                       time.Duration
 	byteCapacities                      []string
 	hostTier                            bool
 	hostRatio                           float64
 	hostCapacity                        string
 
-	serial     bool
-	maxQueued  string
-	scheduling scheduling
-	cost       Cost
+	serial, halves bool
+	maxQueued      string
+	scheduling     scheduling
+	cost           Cost
 
 	outputFile, report, evictionLog string
 	showLicence                     bool
@@ -57,8 +63,9 @@ func (c *Config) AddFlags(f *pflag.FlagSet) {
 	c.flags = f
 	f.SortFlags = false
 	f.StringArrayVar(&c.traces, "trace", []string{shippedName},
-		"a Mooncake or Bailian JSONL `file`, gzipped or not, or a recording of radish serve --record-trace; may be repeated")
+		"a Mooncake or Bailian `file`, kv-cache-tester's conversations as a file, folder or tar archive, or a recording of radish serve; may be repeated")
 	f.IntVar(&c.blockSize, "block-size", 0, "tokens for each of the trace's ids (default: its block_size field, 16 in Bailian's format, else 512)")
+	f.DurationVar(&c.conversationGap, "conversation-gap", trace.DefaultConversationGap, "the `time` between the starts of kv-cache-tester's conversations")
 	f.StringSliceVar(&c.generators, "generator", nil, "make up the traffic instead: "+strings.Join(generatorNames(), ", "))
 	f.IntVar(&c.requests, "num-requests", 5000, "how many requests the generator makes")
 	f.Uint64Var(&c.scheduling.Seed, "seed", defaultScheduling.Seed, "seeds the generator, and the random order of the queue")
@@ -66,6 +73,9 @@ func (c *Config) AddFlags(f *pflag.FlagSet) {
 
 	f.StringSliceVar(&c.policies, "policy", []string{"lru", "hazard"}, "eviction `policies`: "+strings.Join(radix.Policies(), ", ")+", or with --serial "+beladyName+" or "+sglangName)
 	f.StringArrayVar(&c.policyConfigs, "policy-config", nil, "a policy's parameters, as `NAME=JSON`; may be repeated")
+	f.StringArrayVar(&c.policyGrids, "policy-grid", nil, "run a policy with every combination of values, as `NAME=JSON` with a list for each parameter; may be repeated")
+	f.StringArrayVar(&c.policyCommands, "policy-command", nil, "add a policy that runs as a child process, as `NAME=COMMAND` for sh; may be repeated")
+	f.DurationVar(&c.policyTimeout, "policy-timeout", 30*time.Second, "the longest `time` to wait for such a process")
 	f.StringSliceVar(&c.capacities, "capacity-tokens", []string{"512Ki", "2Mi"}, "`sizes` of the KV pool, such as 500k or 2Mi, or unlimited")
 	f.StringSliceVar(&c.byteCapacities, "capacity-bytes", nil, "`sizes` of the pool in bytes instead, such as 8Gi; needs --model-path")
 	f.StringVar(&c.modelPath, "model-path", "", "a model's `folder` or config.json, for the sizes of its KV, states and windows")
@@ -74,6 +84,7 @@ func (c *Config) AddFlags(f *pflag.FlagSet) {
 	f.Float64Var(&c.hostRatio, "hicache-ratio", 2, "add a host tier of this multiple of each capacity")
 	f.StringVar(&c.hostCapacity, "host-capacity-tokens", "", "add a host tier of this `size`")
 	f.BoolVar(&c.serial, "serial", false, "one request at a time through the tree alone, with Belady and an unlimited cache as bounds")
+	f.BoolVar(&c.halves, "halves", false, "show each half of the requests apart, and choose the best policy by the first")
 
 	s := &c.scheduling
 	f.StringVar(&s.Order, "schedule-policy", defaultScheduling.Order, "the order of the queue: "+strings.Join(scheduler.Orders(), ", "))
@@ -125,6 +136,10 @@ func (c *Config) check() error {
 	switch {
 	case given("generator") && (given("trace") || given("block-size")):
 		return errors.New("--generator makes its own trace: drop it, or drop --trace and --block-size")
+	case c.conversationGap < 0:
+		return fmt.Errorf("--conversation-gap cannot be negative, as %v is", c.conversationGap)
+	case c.policyTimeout <= 0:
+		return fmt.Errorf("--policy-timeout must be above 0, not %v", c.policyTimeout)
 	case given("num-requests") && !given("generator"):
 		return errors.New("--num-requests needs --generator; a trace is replayed whole")
 	case given("hicache-ratio") && given("host-capacity-tokens"):
@@ -172,16 +187,9 @@ func (c *Config) check() error {
 	)
 }
 
-// setups returns each policy at each capacity, the smallest capacity first.
-func (c *Config) setups() (setups []setup, err error) {
-	var names []string
-	for _, name := range c.policies {
-		name = strings.TrimSpace(name)
-		if !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	configs, err := c.configsByPolicy(names)
+// setups returns each policy at each capacity, the smallest capacity first. Child processes write their errors to stderr.
+func (c *Config) setups(stderr io.Writer) (setups []setup, err error) {
+	variants, err := c.variants(stderr)
 	if err != nil {
 		return nil, err
 	}
@@ -210,29 +218,15 @@ func (c *Config) setups() (setups []setup, err error) {
 		if !c.serial {
 			s.scheduling = &c.scheduling
 		}
-		for _, name := range names {
-			s.policy = name
-			s.policyConfig = configs[name]
+		for _, v := range variants {
+			s.policy = v.name
+			s.policyConfig = v.config
+			s.policyLabel = v.label
+			s.command = v.command
 			setups = append(setups, s)
 		}
 	}
 	return setups, nil
-}
-
-// configsByPolicy also takes bare JSON if there is only one policy.
-func (c *Config) configsByPolicy(names []string) (map[string]string, error) {
-	configs := map[string]string{}
-	for _, text := range c.policyConfigs {
-		name, config, _ := strings.Cut(text, "=")
-		if strings.HasPrefix(text, "{") && len(names) == 1 {
-			name, config = names[0], text
-		}
-		if _, twice := configs[name]; twice || config == "" || name == beladyName || !slices.Contains(names, name) {
-			return nil, fmt.Errorf("--policy-config must be NAME=JSON, once for each of --policy that has parameters, not %q", text)
-		}
-		configs[name] = config
-	}
-	return configs, nil
 }
 
 // sortedCapacities returns tokens, or bytes if those were given, and also how each was first typed.

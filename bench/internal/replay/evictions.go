@@ -76,6 +76,7 @@ type evictionLine struct {
 	Version        int      `json:"version"`
 	Trace          string   `json:"trace"`
 	Policy         string   `json:"policy"`
+	PolicyConfig   string   `json:"policy_config,omitempty"`
 	CapacityTokens *int     `json:"capacity_tokens"`
 	Time           float64  `json:"time_seconds"`
 	Hash           string   `json:"hash"`
@@ -93,7 +94,7 @@ func (l *evictions) write(to io.Writer, res *result) error {
 	encoder := json.NewEncoder(to)
 	for _, e := range l.list {
 		line := evictionLine{
-			Version: evictionVersion, Trace: res.Trace, Policy: res.Policy, CapacityTokens: res.CapacityTokens,
+			Version: evictionVersion, Trace: res.Trace, Policy: res.Policy, PolicyConfig: res.PolicyConfig, CapacityTokens: res.CapacityTokens,
 			Time: seconds(e.at), Hash: fmt.Sprintf("%016x", e.hash), Depth: e.depth, Tokens: e.tokens, Hits: e.hits,
 			Age: seconds(e.age), Idle: seconds(e.idle), Blocks: e.blocks, ReusedBlocks: e.reusedBlocks,
 		}

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"radish/bench/internal/record"
+	"radish/bench/internal/trace"
 	"radish/radix"
 )
 
@@ -22,6 +23,8 @@ type study struct {
 	outcomes []outcome
 	// bounds holds the hits under Belady by capacity, both tiers together.
 	bounds map[int]int64
+	// halves is set if each half of the trace is to be shown apart.
+	halves bool
 }
 
 type outcome struct {
@@ -39,7 +42,7 @@ func Execute(c *Config, out, notices io.Writer) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	setups, err := c.setups()
+	setups, err := c.setups(notices)
 	if err != nil {
 		return err
 	}
@@ -61,7 +64,8 @@ func Execute(c *Config, out, notices io.Writer) error {
 // load reads every trace and checks every setup against it, so that a mistake costs no replay.
 func (c *Config) load(setups []setup) (studies []*study, err error) {
 	names := c.traces
-	open := func(path string) (*workload, error) { return readWorkload(path, c.blockSize) }
+	options := trace.Options{BlockTokens: c.blockSize, ConversationGap: c.conversationGap}
+	open := func(path string) (*workload, error) { return readWorkload(path, options) }
 	if c.flags.Changed("generator") {
 		names = c.generators
 		open = func(name string) (*workload, error) { return generate(name, c.scheduling.Seed, c.requests) }
@@ -83,7 +87,7 @@ func (c *Config) load(setups []setup) (studies []*study, err error) {
 				return nil, err
 			}
 		}
-		studies = append(studies, &study{workload: w, bounds: map[int]int64{}})
+		studies = append(studies, &study{workload: w, bounds: map[int]int64{}, halves: c.halves})
 	}
 	return studies, nil
 }
@@ -164,12 +168,15 @@ func (c *Config) runStudies(studies []*study, setups []setup, out, notices io.Wr
 			return err
 		}
 	}
+	if len(studies) > 1 {
+		printOverview(out, studies)
+	}
 	return nil
 }
 
 // runAll writes the evictions to log, unless that is nil.
 func (s *study) runAll(setups []setup, out io.Writer, log *bufio.Writer, plotEvictions bool) (err error) {
-	table := newPrinter(out, s.workload, setups)
+	table := newPrinter(out, s, setups)
 	for _, setup := range setups {
 		var o outcome
 		if log != nil || plotEvictions {

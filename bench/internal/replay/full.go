@@ -109,7 +109,7 @@ func (s *simulation) loop() error {
 		if err != nil {
 			return err
 		}
-		if err := s.collect(update); err != nil {
+		if err := cmp.Or(s.child.Err(), s.collect(update)); err != nil {
 			return err
 		}
 		if update.Stats.Steps == last.Steps && len(s.device.open) == 0 {
@@ -218,7 +218,7 @@ func (s *simulation) submit(first, end int) {
 		}
 		call = append(call, wire.Request{
 			ID: id, Call: uint64(first) + 1, Prompt: prompt, Uncounted: r.Repeat, Priority: r.Priority, BypassCache: r.BypassCache,
-			MaxTokens: s.outputLimit(r), StopTokens: []int32{stopToken}, IgnoreEOS: r.IgnoreEOS, SaveAt: r.SaveAt,
+			MaxTokens: s.outputLimit(r), StopTokens: []int32{stopToken}, IgnoreEOS: r.IgnoreEOS, SaveAt: r.SaveAt, Labels: (*wire.Labels)(r.labels),
 			Logprobs: wire.Logprobs{PromptFrom: r.ScoredFrom, Probes: []int32{s.ownToken(index)}},
 		})
 		s.waiting++
@@ -277,7 +277,7 @@ func (s *simulation) collect(update *wire.Update) error {
 		output := &update.Outputs[i]
 		r := &s.requests[output.ID]
 		if output.Admission != nil {
-			s.admitted(r, output.Admission)
+			s.admitted(int(output.ID), output.Admission)
 		}
 		if output.Finish != nil && output.Finish.Reason == wire.FinishRefused {
 			return fmt.Errorf("the scheduler refused request %d: %s", output.ID+1, output.Finish.Message)
@@ -296,7 +296,8 @@ func (s *simulation) collect(update *wire.Update) error {
 	return nil
 }
 
-func (s *simulation) admitted(r *request, admission *wire.Admission) {
+func (s *simulation) admitted(index int, admission *wire.Admission) {
+	r := &s.requests[index]
 	// An overdue request starts before any later arrival of its priority, so those held back had no claim.
 	if s.overflowing && (admission.QueueTime < maxWait/2 || s.scheduling.Priorities) {
 		s.result.narrowed = true
@@ -305,6 +306,6 @@ func (s *simulation) admitted(r *request, admission *wire.Admission) {
 	matchable := r.matchableTokens()
 	seen := min(s.history.visit(s.view(r).prompt), matchable-matchable%s.info.PageSize)
 	if !r.Repeat {
-		s.result.count(s.cost, admission.CachedTokens, admission.HostTokens, seen)
+		s.result.count(index, admission.CachedTokens, admission.HostTokens, seen)
 	}
 }

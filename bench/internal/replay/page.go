@@ -14,6 +14,9 @@ import (
 // page is the HTML report.
 func page(studies []*study, command string) report.Page {
 	var p report.Page
+	if len(studies) > 1 {
+		p.Sections = append(p.Sections, report.Section{Heading: "All traces", Paragraphs: []string{overviewCaption(studies)}, Table: overview(studies)})
+	}
 	var names []string
 	source := report.Section{Heading: "What was run", Code: command}
 	for _, s := range studies {
@@ -65,33 +68,48 @@ func (s *study) group(key func(*result) string) (groups [][]outcome) {
 	return groups
 }
 
-func policyName(r *result) string { return r.Policy }
+func policyName(r *result) string { return r.policyLabel }
 
 func capacityLabel(r *result) string { return r.capacityLabel }
+
+// mostNamed bounds the runners-up that a finding lists.
+const mostNamed = 12
 
 // findings name, for each capacity, the policies with the most hits. Those whose hit rates are equal
 // as printed tie. Belady is a bound, and takes no part unless it is alone.
 func (s *study) findings() (findings []report.Finding) {
+	where := " at "
+	hits := func(r *result) int64 { return r.HitTokens }
+	rate := func(r *result) string { return r.percent(r.HitTokens) }
+	if s.halves {
+		where = " in the first half at "
+		hits = (*result).firstHalfHits
+		rate = (*result).firstHalfPercent
+	}
 	for _, group := range s.group(capacityLabel) {
 		if len(group) > 1 {
 			group = slices.DeleteFunc(group, func(o outcome) bool { return o.Policy == beladyName })
 		}
-		slices.SortStableFunc(group, func(a, b outcome) int { return cmp.Compare(b.HitTokens, a.HitTokens) })
-		best := group[0].percent(group[0].HitTokens)
-		var leaders, others []string
+		slices.SortStableFunc(group, func(a, b outcome) int { return cmp.Compare(hits(b.result), hits(a.result)) })
+		best := rate(group[0].result)
+		var leaders, others, later []string
 		for _, o := range group {
-			if rate := o.percent(o.HitTokens); rate == best {
-				leaders = append(leaders, o.Policy)
-			} else {
-				others = append(others, o.Policy+" "+rate)
+			if rate(o.result) == best {
+				leaders = append(leaders, o.policyLabel)
+				later = append(later, o.secondHalfPercent())
+			} else if len(others) < mostNamed {
+				others = append(others, o.policyLabel+" "+rate(o.result))
 			}
 		}
-		f := report.Finding{Label: "Most hits at " + group[0].capacityText(), Value: leaders[0] + ", " + best}
+		f := report.Finding{Label: "Most hits" + where + group[0].capacityText(), Value: leaders[0] + ", " + best}
 		if len(group) == 1 {
-			f.Label = "Hit rate at " + group[0].capacityText()
+			f.Label = "Hit rate" + where + group[0].capacityText()
 		}
 		if len(leaders) > 1 {
 			f.Value = "a tie of " + record.List(leaders) + ", " + best
+		}
+		if s.halves {
+			f.Value += ", and in the second half " + record.List(later)
 		}
 		if others != nil {
 			f.Detail = "Then " + record.List(others) + "."
@@ -118,7 +136,7 @@ func (s *study) capacityPlots() []report.Plot {
 			p.X.Label = "capacity"
 		}
 		for _, group := range byPolicy {
-			p.Series = append(p.Series, series(group[0].Policy, group, y))
+			p.Series = append(p.Series, series(group[0].policyLabel, group, y))
 		}
 		for _, o := range byPolicy[0] {
 			if o.CapacityTokens != nil {
@@ -179,7 +197,7 @@ func cumulative(title, label string, group []outcome, pick func(*evictions) *tim
 	low = max(min(low, high)-1, 0)
 	p := report.Plot{Title: title, X: report.Axis{Label: label, Log: true}, Y: report.Axis{Label: "% of evicted blocks"}}
 	for _, o := range group {
-		line := report.Series{Name: o.Policy}
+		line := report.Series{Name: o.policyLabel}
 		sum := 0
 		for bin := low; bin <= high; bin++ {
 			sum += pick(o.evictions)[bin]
@@ -192,7 +210,7 @@ func cumulative(title, label string, group []outcome, pick func(*evictions) *tim
 
 // table leaves out the policy's time, so that a rerun gives the same page.
 func (s *study) table() *report.Table {
-	list := columns(s.outcomes[0].Serial, slices.ContainsFunc(s.outcomes, func(o outcome) bool { return o.HostCapacityTokens > 0 }))
+	list := s.columns(s.outcomes[0].Serial, slices.ContainsFunc(s.outcomes, func(o outcome) bool { return o.HostCapacityTokens > 0 }))
 	list = list[:len(list)-1]
 	t := &report.Table{}
 	for i, c := range list {

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"radish/bench/internal/trace"
 	"radish/radix"
 )
 
@@ -38,7 +39,7 @@ func qualityTraces(t *testing.T) (traces []*workload) {
 		}
 	}
 	for _, path := range paths {
-		w, err := readWorkload(path, 0)
+		w, err := readWorkload(path, trace.Options{})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -1,6 +1,10 @@
 package replay
 
-import "testing"
+import (
+	"testing"
+
+	"radish/bench/internal/trace"
+)
 
 // qualityMargin is the most that hazard may lose to LRU, in points of hit rate.
 const qualityMargin = 0.5
@@ -48,7 +52,7 @@ func qualityGenerate(t *testing.T, name string, seed uint64, requests int) *work
 }
 
 func TestHazardReachesItsHitRatesOnTheShippedTrace(t *testing.T) {
-	w, err := readWorkload(shippedName, 0)
+	w, err := readWorkload(shippedName, trace.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

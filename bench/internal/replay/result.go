@@ -1,11 +1,5 @@
 package replay
 
-import (
-	"time"
-
-	"radish/radix"
-)
-
 // resultVersion rises when a field of result changes its meaning.
 const resultVersion = 1
 
@@ -37,6 +31,9 @@ type result struct {
 	HitTokens     int64   `json:"hit_tokens"`
 	HostHitTokens int64   `json:"host_hit_tokens"`
 	HitRate       float64 `json:"hit_rate"`
+	// These are the parts of InputTokens and HitTokens that belong to the later half of the requests.
+	SecondHalfInputTokens int64 `json:"second_half_input_tokens"`
+	SecondHalfHitTokens   int64 `json:"second_half_hit_tokens"`
 	// RecomputedTokens were computed although they had been before.
 	RecomputedTokens int64 `json:"recomputed_tokens"`
 	EvictedTokens    int64 `json:"evicted_tokens"`
@@ -54,13 +51,17 @@ type result struct {
 
 	// RecordedHitTokens is what the server that recorded the trace hit.
 	RecordedHitTokens *int64 `json:"recorded_hit_tokens,omitempty"`
+	// RecordedPartialHitTokens is the part of that in blocks that matched only in part, which no replay can hit.
+	RecordedPartialHitTokens *int64 `json:"recorded_partial_hit_tokens,omitempty"`
 
 	// BadVictims counts the times that the policy named a node that could not be evicted.
 	BadVictims       int64   `json:"bad_victims"`
 	PolicyCPUSeconds float64 `json:"policy_cpu_seconds"`
 
-	// capacityLabel is the capacity as the user typed it.
-	capacityLabel string
+	// policyLabel is the policy's name with the values that a grid gave it, and capacityLabel the capacity as the user typed it.
+	policyLabel, capacityLabel string
+	// secondHalf is the index of the first request of the second half.
+	secondHalf int
 	// narrowed is set if the queue's order made a choice while --max-queued-tokens kept requests from it.
 	narrowed bool
 }
@@ -79,33 +80,35 @@ func (res *result) capacityText() string {
 	return res.capacityLabel + " tokens"
 }
 
-// count adds a prompt's first admission.
-func (res *result) count(cost Cost, hitTokens, hostTokens, seenTokens int) {
+// countPrompts adds all that does not depend on the cache.
+func (res *result) countPrompts(w *workload) {
+	res.secondHalf = len(w.requests) / 2
+	var recorded, partial int64
+	for i := range w.requests {
+		request := &w.requests[i]
+		if request.Repeat {
+			continue
+		}
+		res.PrefillSeconds += res.Cost.computeNs(0, request.input) / 1e9
+		if i >= res.secondHalf {
+			res.SecondHalfInputTokens += int64(request.input)
+		}
+		recorded += int64(request.CachedTokens)
+		partial += int64(request.CachedTokens % w.blockTokens)
+	}
+	if w.recorded {
+		res.RecordedHitTokens = &recorded
+		res.RecordedPartialHitTokens = &partial
+	}
+}
+
+// count adds the first admission of the request with an index.
+func (res *result) count(index, hitTokens, hostTokens, seenTokens int) {
 	res.HitTokens += int64(hitTokens)
+	if index >= res.secondHalf {
+		res.SecondHalfHitTokens += int64(hitTokens)
+	}
 	res.HostHitTokens += int64(hostTokens)
 	res.RecomputedTokens += int64(max(seenTokens-hitTokens, 0))
-	res.PrefillSavedSeconds += cost.computeNs(0, hitTokens) / 1e9
+	res.PrefillSavedSeconds += res.Cost.computeNs(0, hitTokens) / 1e9
 }
-
-// watched times a policy and counts its faults.
-type watched struct {
-	policy radix.Policy
-	result *result
-}
-
-func (w watched) Observe(e radix.Event) {
-	defer w.charge(time.Now())
-	w.policy.Observe(e)
-}
-
-func (w watched) Victim(now time.Duration) (*radix.Node, int) {
-	defer w.charge(time.Now())
-	n, maxTokens := w.policy.Victim(now)
-	if n == nil || !n.Evictable() {
-		w.result.BadVictims++
-	}
-	return n, maxTokens
-}
-
-// charge takes the time elapsed, since reading a thread's CPU clock would cost more than most calls.
-func (w watched) charge(start time.Time) { w.result.PolicyCPUSeconds += time.Since(start).Seconds() }

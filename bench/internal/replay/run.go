@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"radish/bench/internal/childpolicy"
 	"radish/kvpool"
 	"radish/radix"
 )
@@ -21,6 +22,10 @@ type setup struct {
 	// policy is a registered name, beladyName or sglangName. newPolicy, if set, replaces the registry.
 	policy, policyConfig string
 	newPolicy            func() radix.Policy
+	// policyLabel, unless empty, tells the setup from others of the same policy.
+	policyLabel string
+	// command is set if the policy is a child process.
+	command *childpolicy.Command
 
 	capacityTokens, hostTokens int
 	// capacityLabel is the capacity as the user typed it, and capacityBytes is 0 unless that was in bytes.
@@ -34,10 +39,14 @@ type setup struct {
 	listeners  []radix.Listener
 }
 
+func (s *setup) label() string { return cmp.Or(s.policyLabel, s.policy) }
+
 // run is one replay under way.
 type run struct {
 	*workload
 	setup
+	// child is nil unless the policy is a child process.
+	child *childpolicy.Process
 }
 
 // replay scores one setup. It does not change the workload, so replays may run side by side.
@@ -52,26 +61,27 @@ func (w *workload) replay(s setup) (*result, error) {
 		Version: resultVersion, Trace: w.name, TraceSHA256: w.checksum, BlockSize: w.blockTokens, TimeScale: w.timeScale,
 		Serial: s.scheduling == nil, Cost: s.cost, Scheduler: s.scheduling, Policy: s.policy, PolicyConfig: s.policyConfig,
 		HostCapacityTokens: s.hostTokens, Requests: w.prompts, InputTokens: w.inputTokens, capacityLabel: s.capacityLabel,
-		CapacityBytes: s.capacityBytes, Model: s.model,
+		CapacityBytes: s.capacityBytes, Model: s.model, policyLabel: s.label(),
 	}
+	res.countPrompts(w)
+	r := &run{workload: w, setup: s}
 	if s.capacityTokens == unlimited {
-		s.capacityTokens = boundlessTokens
+		r.capacityTokens = boundlessTokens
 	} else {
 		res.CapacityTokens = new(s.capacityTokens)
 	}
-	s.newPolicy = func() radix.Policy { return watched{newPolicy(), res} }
-
-	var recordedHits int64
-	for i := range w.requests {
-		if request := &w.requests[i]; !request.Repeat {
-			res.PrefillSeconds += s.cost.computeNs(0, request.input) / 1e9
-			recordedHits += int64(request.CachedTokens)
+	if s.command != nil {
+		r.child, err = s.command.Start(s.label(), childpolicy.Settings{
+			Config: []byte(cmp.Or(s.policyConfig, "{}")), BlockTokens: w.blockTokens, CapacityTokens: res.CapacityTokens, HostTokens: s.hostTokens,
+		})
+		if err != nil {
+			return nil, err
 		}
+		newPolicy = r.child.NewPolicy
 	}
-	if w.recorded {
-		res.RecordedHitTokens = &recordedHits
-	}
-	switch r := (&run{w, s}); {
+	r.newPolicy = func() radix.Policy { return watched{policy: newPolicy(), result: res} }
+
+	switch {
 	case s.scheduling != nil:
 		err = r.full(res)
 	case s.policy == sglangName:
@@ -79,14 +89,14 @@ func (w *workload) replay(s setup) (*result, error) {
 	default:
 		r.serial(res)
 	}
-	if err != nil {
+	if err := cmp.Or(r.child.Close(), err); err != nil {
 		return nil, err
 	}
 	res.HitRate = float64(res.HitTokens) / float64(max(res.InputTokens, 1))
 	return res, nil
 }
 
-// prepare checks a setup, and returns what makes its policy.
+// prepare checks a setup, and returns what makes its policy, unless a child process or the baseline does that.
 func (w *workload) prepare(s setup) (func() radix.Policy, error) {
 	caches := s.model.caches()
 	leastTokens := (caches.ExtraPages(w.blockTokens) + 1) * w.blockTokens
@@ -102,6 +112,10 @@ func (w *workload) prepare(s setup) (func() radix.Policy, error) {
 		return nil, fmt.Errorf("--page-size %d does not divide the trace's blocks of %d tokens", s.scheduling.PageSize, w.blockTokens)
 	case s.newPolicy != nil:
 		return s.newPolicy, nil
+	case s.command != nil && s.policyConfig != "" && !isJSONObject(s.policyConfig):
+		return nil, fmt.Errorf("the policy %s: its config must be a JSON object", s.policy)
+	case s.command != nil:
+		return nil, nil
 	case s.policy == beladyName && s.scheduling != nil:
 		return nil, errors.New("belady needs --serial: it must know the order of admission beforehand")
 	case s.policy == beladyName && caches.Forgets():
@@ -109,7 +123,7 @@ func (w *workload) prepare(s setup) (func() radix.Policy, error) {
 	case s.policy == sglangName && (s.scheduling != nil || s.hostTokens > 0 || !caches.Forgets()):
 		return nil, errors.New("sglang needs --serial, no host tier, and the --model-path of a model with states or windows; for others it is lru")
 	case s.policy == sglangName:
-		_, err := (&run{w, s}).newSGLangCache()
+		_, err := (&run{workload: w, setup: s}).newSGLangCache()
 		return nil, err
 	case s.policy == beladyName:
 		oracle := sync.OnceValue(func() *oracle { return newOracle(w) })

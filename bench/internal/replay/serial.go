@@ -70,6 +70,9 @@ func (r *run) serial(res *result) {
 	longest := r.capacityTokens/size - caches.ExtraPages(1)
 	history := newNovelty(r.workload)
 	for i := range r.requests {
+		if r.child.Err() != nil {
+			return
+		}
 		request := &r.requests[i]
 		now = request.at
 		if request.flushed {
@@ -81,7 +84,7 @@ func (r *run) serial(res *result) {
 			res.Oversized++
 		}
 		view := whole.fit(longest)
-		prompt := radix.Prompt{IDs: view.prompt, Priority: request.Priority, Arrival: now, Repeat: request.Repeat}
+		prompt := radix.Prompt{IDs: view.prompt, Priority: request.Priority, Arrival: now, Repeat: request.Repeat, Labels: request.labels}
 		prompt.OutputTokens = max(request.output-1, 0)
 		if caches.Forgets() {
 			prompt.SaveAt = r.savePoints(request, view)
@@ -103,7 +106,7 @@ func (r *run) serial(res *result) {
 		seen := min(history.visit(whole.kept), len(whole.matchable)*size)
 		if !request.Repeat {
 			fromHost := max(tree.FromHost(hold)-(cursor.Matched()-cursor.Resumable()), 0)
-			res.count(r.cost, cursor.Resumable()*size, fromHost*size, seen)
+			res.count(i, cursor.Resumable()*size, fromHost*size, seen)
 		}
 	}
 	res.EvictedTokens = tree.Counters().EvictedPages * int64(size)

@@ -8,10 +8,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"radish/bench/internal/trace"
 )
 
 var fixtureShipped = sync.OnceValues(func() (*workload, error) {
-	w, err := readWorkload(shippedName, 0)
+	w, err := readWorkload(shippedName, trace.Options{})
 	return w, err
 })
 
@@ -22,11 +24,11 @@ func fixtureLine(ms, input, output int, ids string) string {
 
 func fixtureWorkload(tb testing.TB, blockTokens int, lines ...string) *workload {
 	tb.Helper()
-	w, err := parseWorkload(strings.NewReader(strings.Join(lines, "")), "fixture", blockTokens)
+	t, err := trace.Read(strings.NewReader(strings.Join(lines, "")), "fixture", trace.Options{BlockTokens: blockTokens})
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return w
+	return workloadOf("fixture", t)
 }
 
 func fixtureReplay(tb testing.TB, w *workload, s setup) *result {

@@ -278,7 +278,7 @@ func (r *run) serialAsSGLang(res *result) error {
 
 		seen := min(history.visit(whole.kept), len(whole.matchable)*size)
 		if !request.Repeat {
-			res.count(r.cost, resumable*size, 0, seen)
+			res.count(i, resumable*size, 0, seen)
 		}
 	}
 	res.EvictedTokens = c.evictedBlocks * int64(size)

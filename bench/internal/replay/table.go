@@ -17,12 +17,18 @@ type column struct {
 	cell func(r *result) string
 }
 
-func columns(serial, hostTier bool) []column {
+func (s *study) columns(serial, hostTier bool) []column {
 	list := []column{
-		{"policy", func(r *result) string { return r.Policy }},
+		{"policy", policyName},
 		{"capacity", capacityName},
 		{"hit tokens", func(r *result) string { return grouped(r.HitTokens) }},
 		{"hit rate", func(r *result) string { return r.percent(r.HitTokens) }},
+	}
+	if s.halves {
+		list = append(list, column{"1st half", (*result).firstHalfPercent}, column{"2nd half", (*result).secondHalfPercent})
+	}
+	if s.recorded {
+		list = append(list, column{"minus server", func(r *result) string { return fmt.Sprintf("%+d", r.HitTokens-*r.RecordedHitTokens) }})
 	}
 	if hostTier {
 		list = append(list, column{"from host", func(r *result) string { return r.percent(r.HostHitTokens) }})
@@ -58,7 +64,21 @@ func (res *result) share(tokens int64) (percent float64) {
 	return 100 * float64(tokens) / float64(max(res.InputTokens, 1))
 }
 
-func (res *result) percent(tokens int64) string { return fmt.Sprintf("%.2f%%", res.share(tokens)) }
+func percent(part, whole int64) string {
+	return fmt.Sprintf("%.2f%%", 100*float64(part)/float64(max(whole, 1)))
+}
+
+func (res *result) percent(tokens int64) string { return percent(tokens, res.InputTokens) }
+
+func (res *result) firstHalfHits() int64 { return res.HitTokens - res.SecondHalfHitTokens }
+
+func (res *result) firstHalfPercent() string {
+	return percent(res.firstHalfHits(), res.InputTokens-res.SecondHalfInputTokens)
+}
+
+func (res *result) secondHalfPercent() string {
+	return percent(res.SecondHalfHitTokens, res.SecondHalfInputTokens)
+}
 
 func (res *result) savedPercent() float64 {
 	if res.PrefillSeconds == 0 {
@@ -110,13 +130,13 @@ type printer struct {
 	widths  []int
 }
 
-func newPrinter(out io.Writer, w *workload, setups []setup) *printer {
+func newPrinter(out io.Writer, w *study, setups []setup) *printer {
 	serial := setups[0].scheduling == nil
-	p := &printer{out: out, columns: columns(serial, slices.ContainsFunc(setups, func(s setup) bool { return s.hostTokens > 0 }))}
+	p := &printer{out: out, columns: w.columns(serial, slices.ContainsFunc(setups, func(s setup) bool { return s.hostTokens > 0 }))}
 	tokens := len(grouped(w.inputTokens))
 	widest := map[string]int{"hit tokens": tokens, "recomputed": tokens, "capacity": len("unlimited")}
 	for _, s := range setups {
-		widest["policy"] = max(widest["policy"], len(s.policy))
+		widest["policy"] = max(widest["policy"], len(s.label()))
 		widest["capacity"] = max(widest["capacity"], len(grouped(s.capacityTokens)), len(s.capacityLabel))
 	}
 	for _, c := range p.columns {
@@ -157,7 +177,7 @@ func (s *study) warnings() (warnings []string) {
 	}
 	for _, o := range s.outcomes {
 		if o.RecordedHitTokens != nil {
-			add("The server that recorded this trace hit %s tokens (%s).", grouped(*o.RecordedHitTokens), o.percent(*o.RecordedHitTokens))
+			add("%s", o.aboutTheServer())
 		}
 		if o.narrowed {
 			add("More than %s tokens were waiting at once, and the queue's order chose among the oldest of them only. "+
@@ -175,7 +195,7 @@ func (s *study) warnings() (warnings []string) {
 			add("%s of the requests are longer than %s. %s", grouped(o.Oversized), pool, fate)
 		}
 		if o.BadVictims > 0 {
-			add("%s named a node that could not be evicted, and the tree chose another in its place.", o.Policy)
+			add("%s named a node that could not be evicted, and the tree chose another in its place.", o.policyLabel)
 		}
 		if o.TTFT != nil && o.TTFT.P50 > overloadedMs {
 			add("At a capacity of %s most requests wait over a minute: the modelled device cannot keep up. Raise --time-scale, or lower the --cost flags.",
@@ -183,6 +203,19 @@ func (s *study) warnings() (warnings []string) {
 		}
 	}
 	return warnings
+}
+
+// aboutTheServer says what the server of a recording hit, and by how much a replay with its settings may differ.
+func (res *result) aboutTheServer() string {
+	hits, partial := *res.RecordedHitTokens, *res.RecordedPartialHitTokens
+	text := fmt.Sprintf("The server that recorded this trace hit %s tokens (%s).", grouped(hits), res.percent(hits))
+	if partial == 0 {
+		return text
+	}
+	return text + fmt.Sprintf(" Its pages were smaller than the recording's blocks of %d tokens, and %s of its hits (%.2f points) lie in "+
+		"blocks that matched only in part. With the server's settings, a replay is short by exactly that while requests come one at a time "+
+		"and nothing is evicted, and by about that otherwise. To replay exactly, record with a --record-trace-block-size of one page.",
+		res.BlockSize, grouped(partial), res.share(partial))
 }
 
 const overloadedMs = 60_000

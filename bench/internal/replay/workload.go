@@ -8,11 +8,8 @@
 package replay
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"slices"
@@ -20,6 +17,7 @@ import (
 	"time"
 
 	"radish/bench/internal/trace"
+	"radish/radix"
 )
 
 // workload is a trace made ready to replay.
@@ -49,6 +47,7 @@ type request struct {
 	// blocks numbers the prefixes that the trace names, densely, since a token id has only 31 bits.
 	// The last may be partial. In a recording they go on into the output.
 	blocks []int32
+	labels *radix.Labels
 
 	// The rest is set only in a recording, but for MaxOutputTokens and IgnoreEOS.
 	trace.Recorded
@@ -56,34 +55,31 @@ type request struct {
 	flushed bool
 }
 
-// readWorkload reads a file, or the shipped trace. A blockTokens of 0 leaves the size to the trace.
-func readWorkload(path string, blockTokens int) (*workload, error) {
-	f, err := os.Open(path)
-	if path == shippedName && errors.Is(err, os.ErrNotExist) {
-		w, err := parseWorkload(strings.NewReader(shippedTrace), path, blockTokens)
-		if err == nil {
-			w.credit = shippedCredit
+// readWorkload reads a file, a folder, or the shipped trace.
+func readWorkload(path string, options trace.Options) (*workload, error) {
+	if _, err := os.Stat(path); path == shippedName && errors.Is(err, os.ErrNotExist) {
+		t, err := trace.Read(strings.NewReader(shippedTrace), path, options)
+		if err != nil {
+			return nil, err
 		}
-		return w, err
+		w := workloadOf(path, t)
+		w.credit = shippedCredit
+		return w, nil
 	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the trace: %w", err)
-	}
-	defer f.Close()
-	return parseWorkload(f, path, blockTokens)
-}
-
-func parseWorkload(r io.Reader, name string, blockTokens int) (*workload, error) {
-	sum := sha256.New()
-	t, err := trace.Read(io.TeeReader(r, sum), name, trace.Options{BlockTokens: blockTokens})
+	t, err := trace.ReadPath(path, options)
 	if err != nil {
 		return nil, err
 	}
-	w := newWorkload(name, hex.EncodeToString(sum.Sum(nil)), t)
+	return workloadOf(path, t), nil
+}
+
+// workloadOf takes the requests out of a trace that was read.
+func workloadOf(name string, t *trace.Trace) *workload {
+	w := newWorkload(name, t.SHA256, t)
 	t.Requests = nil
 	w.arrivals = t
 	w.notices = t.Notices
-	return w, nil
+	return w
 }
 
 func newWorkload(name, checksum string, t *trace.Trace) *workload {
@@ -93,7 +89,7 @@ func newWorkload(name, checksum string, t *trace.Trace) *workload {
 	var epoch, busyUntil time.Duration
 	w.requests = make([]request, len(t.Requests))
 	for i, line := range t.Requests {
-		r := request{at: line.At, input: line.InputTokens, output: line.OutputTokens}
+		r := request{at: line.At, input: line.InputTokens, output: line.OutputTokens, labels: line.Labels}
 		r.MaxOutputTokens = r.output
 		r.IgnoreEOS = true
 		ids := line.Blocks

@@ -171,6 +171,19 @@ func TestATraceSharesWhatItsIDsSay(t *testing.T) {
 		near(t, "first rounds' hits", r.Turns[0].CachedTokens, 31)
 		near(t, "requests", &r.Completed, 8)
 	})
+	virtual(t, "conversation files", func(t *testing.T) {
+		const conversation = `{"block_size":64,"hash_id_scope":"local","requests":[{"t":0,"type":"n","in":130,"out":1,"hash_ids":[1,2]},` +
+			`{"t":5,"type":"s","in":200,"out":1,"hash_ids":[1,2,3]}]}` + "\n"
+		server := timed(&mock.Server{})
+		r := valid(t, server, "--dataset-name mooncake --warmup-requests 0 --mooncake-conversation-gap 2s --dataset-path "+file(t, conversation+conversation))
+		near(t, "hits", r.CachedTokens, 2*128)
+		near(t, "duration", &r.Duration, 7.1)
+		seen := server.Seen()
+		session := func(i int) string { return seen[i].Header.Get("X-Session-Id") }
+		if last := seen[3].Header; session(0) != session(2) || session(0) == session(1) || last.Get("X-Radish-Turn") != "2" || last.Get("X-Radish-Request-Type") != "s" {
+			t.Errorf("the sessions are %q, %q and %q, and the last headers %v", session(0), session(1), session(2), last)
+		}
+	})
 }
 
 func TestDataFiles(t *testing.T) {

@@ -3,7 +3,7 @@
 // together with everything before it, and a request's last block may be partial.
 //
 // It also reads Alibaba's Bailian traces, which have the same fields beside chat_id and turn, but whose
-// times are seconds and whose blocks have 16 tokens.
+// times are seconds and whose blocks have 16 tokens, and kv-cache-tester's conversation files.
 package trace
 
 import (
@@ -14,13 +14,12 @@ import (
 	"math"
 	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
 
 	"radish/bench/internal/jsonl"
+	"radish/radix"
 )
 
 // The block sizes of Mooncake's own traces, and of Bailian's.
@@ -39,6 +38,8 @@ type Request struct {
 	// Blocks has an id for each whole block, then one for the partial block if the trace names it.
 	// A negative id is kept as its two's complement.
 	Blocks []uint64
+	// Labels is nil if the trace gives no conversation, turn or type.
+	Labels *radix.Labels
 	// Recorded is set if the line came from radish serve --record-trace.
 	Recorded *Recorded
 }
@@ -47,13 +48,15 @@ type Request struct {
 type Trace struct {
 	Requests    []Request
 	BlockTokens int
+	// SHA256 is the checksum of the file, or of a folder's conversation files one after the other.
+	SHA256 string
 	// Total counts the file's requests, and Span is the time from its first to its last, whatever was kept.
 	Total int
 	Span  time.Duration
 	// Notices tell the user what was assumed or mended on the way in.
 	Notices []string
 
-	// unit is that of the timestamps.
+	// unit is that of the timestamps, and 0 for conversation files, which leave no doubt about it.
 	unit time.Duration
 	// recorded is set if a server wrote the trace.
 	recorded bool
@@ -63,61 +66,117 @@ type Trace struct {
 type Options struct {
 	// BlockTokens, if 0, comes from a block_size field or from the format.
 	BlockTokens int
+	// ConversationGap is the time between the starts of conversations that have clocks of their own.
+	ConversationGap time.Duration
 	// Keep, unless 0, drops the requests that come after the first Keep for which Usable is true.
 	Keep   int
 	Usable func(r Request, blockTokens int) bool
 }
 
-// Read parses a trace, gzipped or not. Errors give name, the line and the field.
-func Read(r io.Reader, name string, options Options) (*Trace, error) {
+// reader collects a trace from one file or many.
+type reader struct {
+	*Trace
+	name    string
+	options Options
+	// manyFiles is set for a folder or an archive.
+	manyFiles bool
+
+	latest   time.Duration
+	unsorted bool
+	// lost counts the lines that a server could not write, and kept the requests after the last trim.
+	lost, kept int
+	// chats is nil unless the format is Bailian's.
+	chats chats
+
+	// conversations wait here until all are known. emptyPrompts counts their requests without input.
+	conversations []conversation
+	emptyPrompts  int
+}
+
+func newReader(name string, options Options) (*reader, error) {
 	if options.BlockTokens < 0 {
 		return nil, fmt.Errorf("the block size must be positive, not %d", options.BlockTokens)
 	}
-	t := &Trace{BlockTokens: options.BlockTokens}
-	var latest time.Duration
-	var unsorted bool
-	var lost, kept int
-	err := jsonl.Read(r, name, func(line int, object []byte) error {
-		request, err := t.parse(object)
+	return &reader{Trace: &Trace{BlockTokens: options.BlockTokens}, name: name, options: options}, nil
+}
+
+func (r *reader) notice(format string, args ...any) {
+	r.Notices = append(r.Notices, r.name+": "+fmt.Sprintf(format, args...))
+}
+
+func (r *reader) readFile(content io.Reader, file string) error {
+	objects := 0
+	err := jsonl.Read(content, file, func(line int, object []byte) error {
+		objects++
+		fields, err := fieldsOf(object)
+		switch {
+		case err != nil:
+			return err
+		case r.Total == 0 && isConversation(fields):
+			return r.addConversation(file, line, fields)
+		case r.manyFiles || r.conversations != nil:
+			return errors.New(`field "requests" is missing: a folder, an archive or a list of conversations must hold nothing else`)
+		}
+		request, err := r.parse(fields)
 		if err != nil {
 			return err
 		}
 		request.Line = line
-		unsorted = unsorted || request.At < latest
-		latest = max(latest, request.At)
-		if t.recorded {
-			lost += request.Recorded.LostBefore
-		}
-		t.Total++
-		t.Requests = append(t.Requests, request)
-		if options.Keep > 0 && len(t.Requests) > 2*kept {
-			t.sortAndTrim(options)
-			kept = len(t.Requests)
-		}
+		r.unsorted = r.unsorted || request.At < r.latest
+		r.add(request)
 		return nil
 	})
-	if err != nil {
-		return nil, err
+	if err == nil && objects == 0 && r.manyFiles {
+		return fmt.Errorf("%s is empty", file)
 	}
-	if t.Total == 0 {
-		return nil, fmt.Errorf("%s: the trace has no requests", name)
+	return err
+}
+
+func (r *reader) add(request Request) {
+	r.latest = max(r.latest, request.At)
+	if r.recorded {
+		r.lost += request.Recorded.LostBefore
 	}
-	t.sortAndTrim(options)
-	first := t.Requests[0].At
-	t.Span = latest - first
-	for i := range t.Requests {
-		t.Requests[i].At -= first
+	r.Total++
+	r.Requests = append(r.Requests, request)
+	if r.options.Keep > 0 && len(r.Requests) > 2*r.kept {
+		r.sortAndTrim(r.options)
+		r.kept = len(r.Requests)
 	}
-	if t.unit == time.Second {
-		t.Notices = append(t.Notices, name+": this is Bailian's format, so its timestamps are read as seconds and its blocks as 16 tokens")
+}
+
+func (r *reader) finish() (*Trace, error) {
+	if r.manyFiles && r.conversations == nil {
+		return nil, fmt.Errorf("%s holds no conversation files, whose names end in .json; give any other trace by its own file", r.name)
 	}
-	if unsorted && !t.recorded { // A server records requests as they end.
-		t.Notices = append(t.Notices, name+": timestamps were out of order, so the requests were sorted")
+	if r.conversations != nil {
+		if err := r.interleave(); err != nil {
+			return nil, err
+		}
 	}
-	if lost > 0 {
-		t.Notices = append(t.Notices, fmt.Sprintf("%s: the server could not write %d of its requests, so hits will differ from its own", name, lost))
+	if r.Total == 0 {
+		return nil, fmt.Errorf("%s: the trace has no requests", r.name)
 	}
-	return t, nil
+	r.sortAndTrim(r.options)
+	first := r.Requests[0].At
+	r.Span = r.latest - first
+	for i := range r.Requests {
+		request := &r.Requests[i]
+		request.At -= first
+		if r.chats != nil && request.Labels != nil {
+			request.Labels.Conversation = r.chats.first(request.Labels.Conversation)
+		}
+	}
+	if r.chats != nil {
+		r.notice("this is Bailian's format, so its timestamps are read as seconds and its blocks as 16 tokens")
+	}
+	if r.unsorted && !r.recorded { // A server records requests as they end.
+		r.notice("timestamps were out of order, so the requests were sorted")
+	}
+	if r.lost > 0 {
+		r.notice("the server could not write %d of its requests, so hits will differ from its own", r.lost)
+	}
+	return r.Trace, nil
 }
 
 func (t *Trace) sortAndTrim(options Options) {
@@ -150,7 +209,7 @@ const (
 // looks as if its timestamps were in another unit. Requests that all come at once are taken as meant.
 func (t *Trace) DoubtAboutRate(scale float64, flag string) string {
 	seconds := t.Span.Seconds() * scale
-	if t.recorded || t.Total < fewestToJudge || seconds == 0 {
+	if t.recorded || t.unit == 0 || t.Total < fewestToJudge || seconds == 0 {
 		return ""
 	}
 	rate := float64(t.Total) / seconds
@@ -185,139 +244,95 @@ func byTime(a, b Request) int {
 // nonNumber matches what Python writes for a float that JSON lacks.
 var nonNumber = regexp.MustCompile(`([:,\[]\s*)(NaN|-?Infinity)\b`)
 
-func (t *Trace) parse(object []byte) (r Request, err error) {
+func fieldsOf(object []byte) (map[string]gjson.Result, error) {
 	if object[0] != '{' || !gjson.ValidBytes(object) {
 		// As strings, they do no harm in an extra field, and any other is refused by name.
 		quoted := nonNumber.ReplaceAll(object, []byte(`$1"$2"`))
 		if object[0] != '{' || !gjson.ValidBytes(quoted) {
-			return r, cmp.Or(jsonl.Unmarshal(object, &struct{}{}), errors.New("want a JSON object"))
+			return nil, cmp.Or(jsonl.Unmarshal(object, &struct{}{}), errors.New("want a JSON object"))
 		}
 		object = quoted
 	}
-	fields := gjson.ParseBytes(object).Map()
-	if t.Total == 0 {
-		t.recogniseFormat(fields)
+	return gjson.ParseBytes(object).Map(), nil
+}
+
+// parse reads a line in Mooncake's format or Bailian's.
+func (r *reader) parse(fields map[string]gjson.Result) (request Request, err error) {
+	if r.Total == 0 {
+		r.recogniseFormat(fields)
 	}
-	r.At, err = duration(fields, "timestamp", t.unit)
+	request.At, err = duration(fields, "timestamp", r.unit)
 	if err != nil {
-		return r, err
+		return request, err
 	}
-	r.InputTokens, err = count(fields, "input_length", 1)
+	request.InputTokens, err = count(fields, "input_length", 1)
 	if err != nil {
-		return r, err
+		return request, err
 	}
-	r.OutputTokens, err = count(fields, "output_length", 0)
+	request.OutputTokens, err = count(fields, "output_length", 0)
 	if err != nil {
-		return r, err
+		return request, err
 	}
+	if err := r.readBlockSize(fields, DefaultBlockTokens); err != nil {
+		return request, err
+	}
+	request.Blocks, err = r.promptBlocks(fields, "input_length", request.InputTokens)
+	if err != nil {
+		return request, err
+	}
+	request.Labels = labelsOf(fields)
+	if r.chats != nil {
+		r.chats.add(fields)
+	}
+	request.Recorded, err = recorded(fields, request, r.BlockTokens)
+	if err == nil && (request.Recorded != nil) != r.recorded {
+		err = errors.New(`field "radish_trace" must be on every line or on none: a recording cannot be mixed with another trace`)
+	}
+	return request, err
+}
+
+// readBlockSize sets the trace's block size, unless it has one already, which the object must then agree with.
+func (t *Trace) readBlockSize(fields map[string]gjson.Result, usual int) error {
 	if fields["block_size"].Type != gjson.Null {
 		size, err := count(fields, "block_size", 1)
 		if err != nil {
-			return r, err
+			return err
 		}
 		if t.BlockTokens != 0 && size != t.BlockTokens {
-			return r, fmt.Errorf(`field "block_size" is %d, but the trace is being read with blocks of %d tokens`, size, t.BlockTokens)
+			return fmt.Errorf(`field "block_size" is %d, but the trace is being read with blocks of %d tokens`, size, t.BlockTokens)
 		}
 		t.BlockTokens = size
 	}
-	t.BlockTokens = cmp.Or(t.BlockTokens, DefaultBlockTokens)
+	t.BlockTokens = cmp.Or(t.BlockTokens, usual)
+	return nil
+}
 
-	whole, all := r.InputTokens/t.BlockTokens, (r.InputTokens+t.BlockTokens-1)/t.BlockTokens
-	r.Blocks, err = blocks(fields, "hash_ids", min(all, len(object)))
-	if err != nil {
-		return r, err
+// promptBlocks reads the ids of a prompt whose length came from the named field.
+func (t *Trace) promptBlocks(fields map[string]gjson.Result, lengthField string, tokens int) ([]uint64, error) {
+	whole, all := tokens/t.BlockTokens, (tokens+t.BlockTokens-1)/t.BlockTokens
+	ids, err := blocks(fields, "hash_ids", min(all, len(fields["hash_ids"].Raw)))
+	if err == nil && len(ids) != whole && len(ids) != all {
+		return nil, fmt.Errorf(`field "hash_ids" has %d ids, but an %s of %d needs %d with blocks of %d tokens; `+
+			"if the trace has another block size, give it", len(ids), lengthField, tokens, all, t.BlockTokens)
 	}
-	if len(r.Blocks) != whole && len(r.Blocks) != all {
-		return r, fmt.Errorf(`field "hash_ids" has %d ids, but an input_length of %d needs %d with blocks of %d tokens; `+
-			"if the trace has another block size, give it", len(r.Blocks), r.InputTokens, all, t.BlockTokens)
-	}
-	r.Recorded, err = recorded(fields, r, t.BlockTokens)
-	if err == nil && (r.Recorded != nil) != t.recorded {
-		err = errors.New(`field "radish_trace" must be on every line or on none: a recording cannot be mixed with another trace`)
-	}
-	return r, err
+	return ids, err
 }
 
 // recogniseFormat looks at the first line. A chat_id and a turn do not make a Bailian trace of one whose
 // blocks are not Bailian's.
-func (t *Trace) recogniseFormat(fields map[string]gjson.Result) {
-	t.unit = time.Millisecond
-	t.recorded = fields["radish_trace"].Type != gjson.Null
-	if t.recorded || !fields["chat_id"].Exists() || !fields["turn"].Exists() {
+func (r *reader) recogniseFormat(fields map[string]gjson.Result) {
+	r.unit = time.Millisecond
+	r.recorded = fields["radish_trace"].Type != gjson.Null
+	if r.recorded || !fields["chat_id"].Exists() || !fields["turn"].Exists() {
 		return
 	}
 	tokens, _ := number(fields["input_length"]) // A bad field is refused later, by name.
 	ids := float64(len(fields["hash_ids"].Array()))
 	stated, _ := number(fields["block_size"])
-	size := cmp.Or(t.BlockTokens, int(stated), bailianBlockTokens)
+	size := cmp.Or(r.BlockTokens, int(stated), bailianBlockTokens)
 	if size == bailianBlockTokens && math.Abs(ids-tokens/bailianBlockTokens) < 1 {
-		t.unit = time.Second
-		t.BlockTokens = bailianBlockTokens
+		r.unit = time.Second
+		r.BlockTokens = bailianBlockTokens
+		r.chats = chats{}
 	}
-}
-
-// duration reads a time in units of a millisecond or a second.
-func duration(fields map[string]gjson.Result, name string, unit time.Duration) (time.Duration, error) {
-	units, ok := number(fields[name])
-	if !ok || units < 0 || units >= float64(math.MaxInt64/unit) {
-		want := "a time in milliseconds"
-		if unit == time.Second {
-			want = "a time in seconds"
-		}
-		return 0, fieldError(name, fields[name], want)
-	}
-	// In two parts, because Unix times in nanoseconds do not fit a float's mantissa.
-	whole, fraction := math.Modf(units)
-	return time.Duration(whole)*unit + time.Duration(math.Round(fraction*float64(unit))), nil
-}
-
-func count(fields map[string]gjson.Result, name string, least int) (int, error) {
-	n, ok := number(fields[name])
-	if !ok || n != math.Trunc(n) || n < float64(least) || n > math.MaxInt32 {
-		return 0, fieldError(name, fields[name], fmt.Sprintf("a whole number of at least %d", least))
-	}
-	return int(n), nil
-}
-
-func number(v gjson.Result) (float64, bool) {
-	n, err := strconv.ParseFloat(digits(v), 64)
-	return n, err == nil && !math.IsNaN(n)
-}
-
-// blocks parses ids from their digits, since a float would merge those above 2^53.
-func blocks(fields map[string]gjson.Result, name string, capacity int) (ids []uint64, err error) {
-	list := fields[name]
-	if !list.IsArray() {
-		return nil, fieldError(name, list, "a list of integers")
-	}
-	ids = make([]uint64, 0, capacity)
-	list.ForEach(func(_, v gjson.Result) bool {
-		text := strings.TrimSuffix(digits(v), ".0")
-		id, bad := strconv.ParseUint(text, 10, 64)
-		if bad != nil {
-			signed, bad := strconv.ParseInt(text, 10, 64)
-			if bad != nil {
-				err = fieldError(fmt.Sprintf("%s[%d]", name, len(ids)), v, "an integer of at most 64 bits")
-			}
-			id = uint64(signed)
-		}
-		ids = append(ids, id)
-		return err == nil
-	})
-	return ids, err
-}
-
-// digits returns a number's spelling. Exporters that fear for large integers put them in quotes.
-func digits(v gjson.Result) string {
-	if v.Type == gjson.String {
-		return v.Str
-	}
-	return v.Raw
-}
-
-func fieldError(name string, v gjson.Result, want string) error {
-	if !v.Exists() {
-		return fmt.Errorf("field %q is missing", name)
-	}
-	return fmt.Errorf("field %q must be %s, not %.40s", name, want, v.Raw)
 }

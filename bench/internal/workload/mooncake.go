@@ -3,10 +3,12 @@ package workload
 import (
 	"cmp"
 	"fmt"
-	"io"
+	"net/url"
+	"strconv"
 	"time"
 
 	"radish/bench/internal/trace"
+	"radish/radix"
 )
 
 // roundTokens is what each further round adds to a trace's request.
@@ -15,15 +17,13 @@ const roundTokens = 32
 // mooncake gives each hash id a run of random tokens. A partial last block is the head of its id's run,
 // so prompts have the trace's lengths and share exactly what the ids say.
 func (b *builder) mooncake() ([]Conversation, error) {
-	var t *trace.Trace
-	options := trace.Options{BlockTokens: b.Trace.BlockSize, Keep: b.Prompts, Usable: b.traceRequestFits}
-	err := b.readData(func(r io.Reader) (err error) {
-		t, err = trace.Read(r, b.Path, options)
-		return err
+	t, err := trace.ReadPath(b.Path, trace.Options{
+		BlockTokens: b.Trace.BlockSize, ConversationGap: b.Trace.ConversationGap, Keep: b.Prompts, Usable: b.traceRequestFits,
 	})
 	if err != nil {
 		return nil, err
 	}
+	b.checksum = t.SHA256
 	b.notices = append(b.notices, t.Notices...)
 	if doubt := t.DoubtAboutRate(b.Trace.Slowdown, "--mooncake-slowdown-factor"); doubt != "" {
 		b.notice("%s: %s", b.Path, doubt)
@@ -47,6 +47,9 @@ func (b *builder) mooncake() ([]Conversation, error) {
 		for len(turns) < b.Trace.Rounds {
 			turns = append(turns, b.turn(output, b.draw(roundTokens)))
 		}
+		for i := range turns {
+			turns[i].Headers = b.labelHeaders(r.Labels)
+		}
 		conversations = append(conversations, Conversation{At: time.Duration(float64(r.At-start) * b.Trace.Slowdown), Turns: turns})
 	}
 	tooLong := fmt.Sprintf("%d of the trace's requests do not fit the server's context of %d tokens; --mooncake-block-tokens scales prompts down", skipped, b.ContextTokens)
@@ -60,6 +63,25 @@ func (b *builder) mooncake() ([]Conversation, error) {
 		b.notice("skipped: %s", tooLong)
 	}
 	return conversations, nil
+}
+
+// labelHeaders passes a trace's labels on to the server's policy. Another seed makes other conversations.
+func (b *builder) labelHeaders(labels *radix.Labels) map[string]string {
+	if labels == nil {
+		return nil
+	}
+	headers := map[string]string{}
+	if labels.Conversation != 0 {
+		headers["X-Session-Id"] = fmt.Sprintf("%d-%x", b.Seed, labels.Conversation)
+	}
+	if labels.Turn != 0 {
+		headers["X-Radish-Turn"] = strconv.Itoa(labels.Turn)
+	}
+	if labels.Type != "" {
+		// Escaped and cut, any text makes a header that the server accepts.
+		headers["X-Radish-Request-Type"] = fmt.Sprintf("%.64s", url.PathEscape(labels.Type))
+	}
+	return headers
 }
 
 // traceLengths scales a request of a trace whose blocks have blockSize tokens.

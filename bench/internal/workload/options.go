@@ -8,8 +8,11 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
+
+	"radish/bench/internal/trace"
 )
 
 // The values of --dataset-name that other packages tell apart.
@@ -63,6 +66,7 @@ type Options struct {
 	Trace struct {
 		Slowdown                       float64
 		Rounds, BlockSize, BlockTokens int
+		ConversationGap                time.Duration
 	}
 	Accuracy      struct{ Shots, Output int }
 	NaturalOutput int
@@ -110,6 +114,7 @@ func (o *Options) AddFlags(f *pflag.FlagSet) {
 	f.Float64Var(&o.Trace.Slowdown, "mooncake-slowdown-factor", 1, "multiply the trace's times by this")
 	f.IntVar(&o.Trace.Rounds, "mooncake-num-rounds", 1, "turns to make of each request")
 	f.IntVar(&o.Trace.BlockSize, "mooncake-block-size", 0, "tokens that a hash id stands for in the file (default: its block_size field, 16 in Bailian's format, else 512)")
+	f.DurationVar(&o.Trace.ConversationGap, "mooncake-conversation-gap", trace.DefaultConversationGap, "the `time` between the starts of kv-cache-tester's conversations")
 	f.IntVar(&o.Trace.BlockTokens, "mooncake-block-tokens", 0, "tokens to send for each block, to scale prompts down (default: the block size)")
 
 	f.IntVar(&o.Accuracy.Shots, "accuracy-num-shots", 5, "worked examples before each question, taken from the top of the file")
@@ -217,6 +222,8 @@ func (o Options) Check() error {
 		return fmt.Errorf("--gsp-zipf-alpha must be above 0 and at most 100, not %v", o.Shared.ZipfAlpha)
 	case !within(o.Trace.Slowdown, 0, 1e4):
 		return fmt.Errorf("--mooncake-slowdown-factor must be from 0 to 10000, not %v", o.Trace.Slowdown)
+	case o.Trace.ConversationGap < 0:
+		return fmt.Errorf("--mooncake-conversation-gap cannot be negative, as %v is", o.Trace.ConversationGap)
 	}
 	return nil
 }

@@ -53,6 +53,7 @@ func newRootCommand() *cobra.Command {
 		newBenchCommand(),
 		newSweepCommand(),
 		newReplayCommand(),
+		newPolicyCommand(),
 		newSchedulerCommand(),
 	)
 	return root
