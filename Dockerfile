@@ -17,17 +17,17 @@ ARG VERSION=unknown
 RUN CGO_ENABLED=1 go build -tags libzmq -trimpath \
     -ldflags "-s -w -X radish/internal/version.Version=${VERSION}" -o radish ./cmd/radish
 
-# NVRTC and cuBLASLt come from NVIDIA's wheels, whose other files are left behind. The container
-# runtime mounts the driver.
+# NVRTC, cuBLASLt and NCCL come from NVIDIA's wheels, whose other files are left behind. The
+# container runtime mounts the driver.
 FROM python:3.13-slim-bookworm AS cuda-libraries
 WORKDIR /cuda
-ARG CUDA_WHEELS="nvidia-cuda-nvrtc==13.0.88 nvidia-cublas==13.0.2.14"
+ARG CUDA_WHEELS="nvidia-cuda-nvrtc==13.0.88 nvidia-cublas==13.0.2.14 nvidia-nccl-cu13==2.28.9"
 # The list is meant to be split into words, and holds its own versions.
 # hadolint ignore=SC2086,DL3013
 RUN pip install --no-cache-dir --no-deps --only-binary :all: --target wheels ${CUDA_WHEELS} \
  && mkdir lib \
  && mv wheels/nvidia/*/lib/libnvrtc.so.* wheels/nvidia/*/lib/libnvrtc-builtins.so.* \
-       wheels/nvidia/*/lib/libcublasLt.so.* wheels/*.dist-info lib/ \
+       wheels/nvidia/*/lib/libcublasLt.so.* wheels/nvidia/*/lib/libnccl.so.* wheels/*.dist-info lib/ \
  && rm -rf wheels
 
 FROM debian:bookworm-slim AS runtime

@@ -61,7 +61,7 @@ func TestImageBinaryServesAndPassesItsHealthCheck(t *testing.T) {
 	}
 }
 
-func TestImageTakesOnlyTwoLibrariesFromTheWheels(t *testing.T) {
+func TestImageTakesOnlyThreeLibrariesFromTheWheels(t *testing.T) {
 	dir := t.TempDir()
 	runStage(t, "cuda-libraries", dir)
 	paths, err := filepath.Glob(filepath.Join(dir, "lib", "*.so*"))
@@ -74,7 +74,7 @@ func TestImageTakesOnlyTwoLibrariesFromTheWheels(t *testing.T) {
 			t.Errorf("%s needs more:\n%s", path, needs)
 		}
 	}
-	if !slices.Equal(stems, []string{"libcublasLt", "libnvrtc-builtins", "libnvrtc"}) {
+	if !slices.Equal(stems, []string{"libcublasLt", "libnccl", "libnvrtc-builtins", "libnvrtc"}) {
 		t.Errorf("the stage keeps %q", paths)
 	}
 	t.Log(run(t, dir, nil, "du", "--si", "--summarize", "lib"))

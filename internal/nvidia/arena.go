@@ -105,6 +105,9 @@ func Mapped(pinned []byte) Ptr { return Ptr(uintptr(pointer(unsafe.SliceData(pin
 
 // Close releases everything, newest first. The caller has waited for work that uses any of it.
 func (a *Arena) Close() error {
+	if a.context.isStuck() {
+		return errStuck
+	}
 	var first error
 	for _, r := range slices.Backward(a.owned) {
 		if err := r.library.call(r.release, r.handle); first == nil {

@@ -49,9 +49,13 @@ type Card struct {
 // Context is a card's primary context. It is not safe for concurrent use.
 type Context struct {
 	Card
+	// Cards counts those that CUDA_VISIBLE_DEVICES leaves.
+	Cards  int
 	driver *library
 	device int32
 	handle uintptr
+	// comm is set by Join.
+	comm *Communicator
 }
 
 // Open loads the driver and retains a card's context.
@@ -107,6 +111,7 @@ func (c *Context) describe(ordinal int) error {
 		return err
 	}
 	c.DriverVersion = int(version)
+	c.Cards = int(count)
 	switch {
 	case version < oldestDriver:
 		return fmt.Errorf("the NVIDIA driver runs CUDA %s, and Radish needs 12.0 or later: install driver 525 or newer", c.DriverRelease())
@@ -165,5 +170,8 @@ func (c *Context) Memory() (free, total int64, err error) {
 
 // Close releases the context. Its arenas are closed first.
 func (c *Context) Close() error {
+	if c.isStuck() || c.comm != nil && !c.comm.awaitRelease() {
+		return errStuck
+	}
 	return c.driver.call("cuDevicePrimaryCtxRelease_v2", uintptr(c.device))
 }

@@ -1,4 +1,4 @@
-// Package nvidia binds the CUDA driver, NVRTC and cuBLASLt without cgo. It holds every foreign call
+// Package nvidia binds the CUDA driver, NVRTC, cuBLASLt and NCCL without cgo. It holds every foreign call
 // and every use of unsafe in the CUDA back end.
 //
 // Invariants:
@@ -79,13 +79,16 @@ func openFirst(which locate.Library, candidates []string, accept func(*library) 
 	if refusal == nil {
 		refusal = fmt.Errorf("%s (%s.so) was not found", which.Title, which.Stem)
 	}
-	return &UnusableError{refusal}
+	return &UnusableError{Cause: refusal, library: which}
 }
 
 // UnusableError says that no copy of a library suits the card.
-type UnusableError struct{ Cause error }
+type UnusableError struct {
+	Cause   error
+	library locate.Library
+}
 
-func (e *UnusableError) Error() string { return fmt.Sprintf("%v: %s", e.Cause, locate.Remedy) }
+func (e *UnusableError) Error() string { return fmt.Sprintf("%v: %s", e.Cause, e.library.Remedy()) }
 
 func (e *UnusableError) Unwrap() error { return e.Cause }
 
@@ -105,11 +108,8 @@ func (e *StatusError) Is(target error) bool {
 
 func (e *StatusError) Error() string { return fmt.Sprintf("%s: %s", e.Call, e.text) }
 
-// invoke calls a function and returns its result register. Callers convert pointers to uintptr in
-// the argument list itself, which keeps their targets alive and in place.
-//
-//go:uintptrescapes
-func (l *library) invoke(name string, args ...uintptr) (uintptr, error) {
+// find returns a function's address.
+func (l *library) find(name string) (uintptr, error) {
 	function, known := l.symbols[name]
 	if !known {
 		var err error
@@ -117,6 +117,18 @@ func (l *library) invoke(name string, args ...uintptr) (uintptr, error) {
 			return 0, fmt.Errorf("%s lacks %s, so it is too old or damaged", l.path, name)
 		}
 		l.symbols[name] = function
+	}
+	return function, nil
+}
+
+// invoke calls a function and returns its result register. Callers convert pointers to uintptr in
+// the argument list itself, which keeps their targets alive and in place.
+//
+//go:uintptrescapes
+func (l *library) invoke(name string, args ...uintptr) (uintptr, error) {
+	function, err := l.find(name)
+	if err != nil {
+		return 0, err
 	}
 	result, _, _ := purego.SyscallN(function, args...)
 	return result, nil

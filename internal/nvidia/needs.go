@@ -14,6 +14,7 @@ type Need struct {
 var Needs = []Need{
 	{locate.NVRTC, findNVRTC},
 	{locate.CublasLt, findLt},
+	{locate.NCCL, findNCCL},
 }
 
 func findNVRTC(c *Context) (string, error) {
@@ -35,4 +36,13 @@ func findLt(c *Context) (string, error) {
 		return "", err
 	}
 	return lt.Path, nil
+}
+
+func findNCCL(c *Context) (string, error) {
+	nvrtcPath, _ := findNVRTC(c) // Without one, no copy is preferred.
+	nccl, err := OpenNCCL(c.Card, nvrtcPath)
+	if err != nil {
+		return "", err
+	}
+	return nccl.Path, nil
 }

@@ -8,10 +8,11 @@ import (
 
 // Stream is a queue of device work that does not wait for the default stream.
 type Stream struct {
-	driver *library
-	handle uintptr
-	err    error
-	launch launchRecord
+	context *Context
+	driver  *library
+	handle  uintptr
+	err     error
+	launch  launchRecord
 	// Launches counts the kernels and cuBLASLt products queued or captured so far.
 	Launches int
 	// OneAtATime has the host wait for all earlier work before each launch. Nothing can then start
@@ -25,7 +26,7 @@ type Stream struct {
 func (a *Arena) Stream() *Stream {
 	const nonBlocking = 1
 	driver := a.context.driver
-	return &Stream{driver: driver, handle: a.create(driver, "cuStreamCreate", "cuStreamDestroy_v2", nonBlocking)}
+	return &Stream{context: a.context, driver: driver, handle: a.create(driver, "cuStreamCreate", "cuStreamDestroy_v2", nonBlocking)}
 }
 
 // Err returns the first failure. One on the device may not show until the next wait.
@@ -66,6 +67,7 @@ func (s *Stream) do(name string, args ...uintptr) {
 
 // Sync waits for all queued work.
 func (s *Stream) Sync() error {
+	s.pollOnRank("cuStreamQuery", s.handle)
 	s.do("cuStreamSynchronize", s.handle)
 	return s.err
 }
@@ -137,6 +139,7 @@ func (s *Stream) After(e Event) { s.do("cuStreamWaitEvent", s.handle, e.handle, 
 
 // Await blocks the host until the event is reached.
 func (s *Stream) Await(e Event) error {
+	s.pollOnRank("cuEventQuery", e.handle)
 	s.do("cuEventSynchronize", e.handle)
 	return s.err
 }

@@ -18,8 +18,8 @@ const PathVariable = "RADISH_CUDA_LIBRARY_PATH"
 // InstallCommand is the subcommand of radish that installs the libraries.
 const InstallCommand = "install-libraries"
 
-// Remedy ends the message about a library that is missing or unusable.
-const Remedy = "run `radish " + InstallCommand + "` to fetch NVIDIA's wheel of it, or name its folder in " + PathVariable
+// NCCLFlag makes that command install NCCL on a host with one card.
+const NCCLFlag = "nccl"
 
 // The major versions of CUDA whose libraries Radish can use.
 const (
@@ -33,6 +33,10 @@ type Library struct {
 	Title, Stem string
 	// Wheels has, for each major version of CUDA, a release that exists for x86-64 and for arm64.
 	Wheels map[int]Wheel
+	// ABI is the number after ".so", if that is not the major version of CUDA.
+	ABI int
+	// IsForRanks marks one that a single card does not need.
+	IsForRanks bool
 }
 
 // Wheel is a release of one of NVIDIA's Python packages.
@@ -48,7 +52,20 @@ var (
 		12: {"nvidia-cublas-cu12", "12.9.1.4"},
 		13: {"nvidia-cublas", "13.0.2.14"},
 	}}
+	NCCL = Library{Title: "NCCL", Stem: "libnccl", ABI: 2, IsForRanks: true, Wheels: map[int]Wheel{
+		12: {"nvidia-nccl-cu12", "2.28.9"},
+		13: {"nvidia-nccl-cu13", "2.28.9"},
+	}}
 )
+
+// Remedy ends the message about a library that is missing or unusable.
+func (l Library) Remedy() string {
+	command := InstallCommand
+	if l.IsForRanks {
+		command += " --" + NCCLFlag
+	}
+	return "run `radish " + command + "` to fetch NVIDIA's wheel of it, or name its folder in " + PathVariable
+}
 
 // Wheel returns the release that suits a driver.
 func (l Library) Wheel(driverMajor int) Wheel { return l.Wheels[min(driverMajor, NewestMajor)] }
@@ -70,7 +87,7 @@ var This = Host{Root: "/", Getenv: os.Getenv}
 func (h Host) Candidates(library Library, driverMajor int, beside string) []string {
 	var names, installed []string
 	for major := min(driverMajor, NewestMajor); major >= OldestMajor; major-- {
-		names = append(names, fmt.Sprintf("%s.so.%d", library.Stem, major))
+		names = append(names, fmt.Sprintf("%s.so.%d", library.Stem, cmp.Or(library.ABI, major)))
 		installed = append(installed, glob(h.InstallDir(library.Wheel(major)), wheelFolders)...)
 	}
 	var found []string

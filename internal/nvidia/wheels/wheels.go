@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"radish/internal/nvidia"
@@ -17,7 +18,8 @@ import (
 )
 
 // ForCard installs the libraries of which a card has no usable copy. A host without a GPU needs none.
-func ForCard(ctx context.Context, ordinal int, out io.Writer) error {
+// NCCL is among them if the host has several cards, or if forRanks is set.
+func ForCard(ctx context.Context, ordinal int, forRanks bool, out io.Writer) error {
 	card, err := nvidia.Open(ordinal)
 	if errors.Is(err, nvidia.ErrNoDevice) {
 		fmt.Fprintln(out, "This host has no NVIDIA GPU, so it needs no CUDA libraries.")
@@ -27,7 +29,10 @@ func ForCard(ctx context.Context, ordinal int, out io.Writer) error {
 		return err
 	}
 	defer card.Close()
-	return supplyAll(ctx, card, nvidia.Needs, out)
+	needs := slices.DeleteFunc(slices.Clone(nvidia.Needs), func(need nvidia.Need) bool {
+		return need.IsForRanks && !forRanks && card.Cards == 1
+	})
+	return supplyAll(ctx, card, needs, out)
 }
 
 func supplyAll(ctx context.Context, card *nvidia.Context, needs []nvidia.Need, out io.Writer) error {
