@@ -53,7 +53,7 @@ func TestQualifyArchiveRunsUnderTheSimulatorWithoutGo(t *testing.T) {
 	wantLines(t, read(t, filepath.Join(dir, "report.txt")),
 		`^doctor +ok`, `^--- PASS: TestKernelsAgreeWithTheCPU `, `^--- PASS: TestCUDASameTokens`,
 		`^--- PASS: TestEveryKernel`, `^sanitizer/racecheck +FAILED`, `^Qwen3-8B: ok`, `^transformers +ok`,
-		`^--- PASS: TestCUDAEqualBitsUnderLoad`, `^bench +ok`, `^bench/pytorch +skipped`, `^features +ok`)
+		`^--- PASS: TestCUDAEqualBitsUnderLoad`, `^bench +ok`, `^bench/pytorch +skipped`, `^ranks +skipped`, `^features +ok`)
 }
 
 // The simulator times nothing and PyTorch cannot run on it, so the steps are a CPU's and the baseline is a stand-in.
@@ -86,10 +86,11 @@ func TestInstallLibrariesFetchesNVIDIAsWheels(t *testing.T) {
 		return run(t, ".", variables, append([]string{servetest.Binary(t), "install-libraries"}, args...)...)
 	}
 	for _, major := range []string{"12", "13"} {
-		wantLines(t, install("--cuda", major), `^NVRTC: .*/libnvrtc\.so\.`+major+`$`, `^cuBLASLt: .*/libcublasLt\.so\.`+major+`$`)
-		// The real NVRTC loads, and knows the card.
-		if output := install(); strings.Contains(output, "Installing") {
-			t.Errorf("the NVRTC of CUDA %s is not usable:\n%s", major, output)
+		wantLines(t, install("--cuda", major), `^NVRTC: .*/libnvrtc\.so\.`+major+`$`, `^cuBLASLt: .*/libcublasLt\.so\.`+major+`$`,
+			`^NCCL: .*/nvidia-nccl-cu`+major+`.*/libnccl\.so\.2$`)
+		// The real NVRTC and NCCL load, and NVRTC knows the card.
+		if output := install("--nccl"); strings.Contains(output, "Installing") {
+			t.Errorf("the NVRTC or NCCL of CUDA %s is not usable:\n%s", major, output)
 		}
 	}
 }

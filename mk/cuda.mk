@@ -1,10 +1,11 @@
 # For `make run`: what this host's GPU lacks, if it has one and ARGS does not ask for the CPU. A failure
 # does not stop the server, which says what it then does without.
+INSTALL_LIBRARIES = bin/radish install-libraries $(if $(findstring --nnodes,$(ARGS)),--nccl)
 .PHONY: cuda-libraries
 cuda-libraries: build
 ifeq ($(findstring --device cpu,$(subst =, ,$(ARGS))),)
-	@bin/radish install-libraries || { ! python3 -m pip --version >/dev/null 2>&1 && \
-		( $(call needs,false,python3-pip) ) && bin/radish install-libraries; } || true
+	@$(INSTALL_LIBRARIES) || { ! python3 -m pip --version >/dev/null 2>&1 && \
+		( $(call needs,false,python3-pip) ) && $(INSTALL_LIBRARIES); } || true
 endif
 
 # The tests in files tagged cuda. They run the same on a card and under tools/gpusim.
@@ -32,6 +33,18 @@ test-cuda-ci:
 	$(call simulate,l4,-short)
 	$(call simulate,rtxpro,-short)
 	$(call simulate,gb10,-short)
+
+# Every kind of model at 2, 4 and 8 simulated ranks.
+.PHONY: test-ranks test-nccl
+SLOW_SUITES += test-ranks test-nccl
+test-ranks:
+	CGO_ENABLED=0 GPUSIM_CARD=h100 RADISH_TEST_ALL_RANKS=1 tools/gpusim/run \
+		$(CUDA_TEST) -run '^TestCUDARanksAgreeWithTransformers$$' ./internal/engine
+
+# The binding against NVIDIA's wheel: its library, and its header for x86-64 and for arm64.
+test-nccl:
+	@$(call needs,[ "$$(uname -m)" != x86_64 ] || command -v aarch64-linux-gnu-gcc >/dev/null,gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+	tools/test_nccl
 
 # On this machine's own GPU, one package at a time so that they do not compete for its memory.
 test-cuda-card:

@@ -12,6 +12,7 @@ import (
 	"radish/internal/compute/ranks"
 	"radish/internal/compute/shard"
 	"radish/internal/host"
+	"radish/internal/nvidia"
 	"radish/kernels"
 	"radish/kvpool"
 )
@@ -54,6 +55,7 @@ func (o Options) GPUOf(localRank int) int { return o.GPU + localRank*max(1, o.Pa
 // OpenRanks opens the devices of the ranks that options ask for, and joins them. passedOver is as in OpenDevice.
 func OpenRanks(options Options, dtype kernels.DType) (group *ranks.Group, passedOver, err error) {
 	size := options.Parallelism.Size()
+	nvidia.KeepNCCLOnLoopback()
 	locals, passedOver, err := openLocalRanks(options, dtype, machineRanks{count: size.Ranks})
 	if err != nil {
 		return nil, nil, err

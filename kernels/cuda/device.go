@@ -1,5 +1,6 @@
 // Package cuda computes on an NVIDIA GPU. It needs no cgo and no toolkit: it loads the driver, NVRTC
-// and cuBLASLt when a device is opened, and compiles its kernels for the card and the model.
+// and cuBLASLt when a device is opened, and compiles its kernels for the card and the model. NCCL is
+// loaded when a device joins a group of ranks.
 //
 // Invariants:
 //   - One stream carries weights and steps, so they take effect in call order. Only the host tier
@@ -65,6 +66,7 @@ func Sizer(sharesHostMemory bool) compute.Sizer { return sizer{sharesHostMemory}
 
 type device struct {
 	sizer
+	rank
 	options  Options
 	features *feature.Set
 	context  *nvidia.Context
@@ -102,6 +104,7 @@ func Open(options Options) (kernels.Device, error) {
 	}
 	d := &device{
 		sizer:    sizer{context.Integrated},
+		rank:     newRank(),
 		options:  options,
 		features: newFeatures(options, context.Card),
 		context:  context,
@@ -234,6 +237,7 @@ func (d *device) Close() error {
 	if d.stream != nil {
 		err = d.finishLoading()
 	}
+	d.context.Disconnect()
 	for _, arena := range d.arenas {
 		err = cmp.Or(err, arena.Close())
 	}

@@ -39,6 +39,8 @@ type engine struct {
 	graphs graphs
 	tier   *hostTier
 
+	// graphsPostponed is set on a rank until its first step.
+	graphsPostponed bool
 	// narrowed says, during a step, which tensors have moved to their narrow buffers.
 	narrowed []bool
 	// windowEntries is scratch memory for sendWindows.
@@ -57,9 +59,10 @@ func (e *engine) Forward(batch *step.Batch) error {
 	case e.sampled != e.forwarded || e.forwarded-e.waited == len(e.steps):
 		return errors.New("a step began before the last was sampled, or while two were open")
 	}
-	if err := e.checkBatch(batch); err != nil {
+	if err := cmp.Or(e.checkBatch(batch), e.capturePostponed()); err != nil {
 		return err
 	}
+	defer e.device.watch()()
 	e.device.context.Enter()
 	defer e.device.context.Leave()
 	s := &e.steps[e.forwarded%len(e.steps)]

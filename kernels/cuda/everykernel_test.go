@@ -58,7 +58,7 @@ func TestEveryKernelIsLaunched(t *testing.T) {
 	t.Log("launched", strings.Join(slices.Compact(launched), ", "))
 }
 
-// launchTheRest launches the kernels that only timed plans and measurements use, on zeros.
+// launchTheRest launches the kernels that only timed plans, measurements and ranks use, on zeros.
 func launchTheRest(t *testing.T, d *device) {
 	d.context.Enter()
 	defer d.context.Leave()
@@ -99,6 +99,10 @@ func launchTheRest(t *testing.T, d *device) {
 	const rowBytes = chunks * source.ChunkBytes
 	nvidia.Launch(d.stream, movers.Gate, line(1), source.GateArgs{To: zeros(rowBytes), Gate: zeros(rowBytes), Up: zeros(rowBytes), Chunks: chunks, Stride: 1})
 	nvidia.Launch(d.stream, movers.Compare, line(2), source.CompareArgs{Rows: zeros(2 * rowBytes), Differs: zeros(wordBytes), RowChunks: chunks})
+	parts, err := d.library.Parts()
+	check(t, err)
+	nvidia.Launch(d.stream, parts.Add, line(1), source.AddPartsArgs{To: zeros(rowBytes), Parts: zeros(3 * rowBytes), PartChunks: chunks, Ranks: 3})
+	nvidia.Launch(d.stream, parts.Join, line(1), source.JoinPartsArgs{To: zeros(rowBytes), Parts: zeros(4 * source.ChunkBytes), PartChunks: 2, RowChunks: chunks})
 	nvidia.Launch(d.stream, movers.Scan, line(1), source.ScanArgs{From: zeros(source.ScanBlockBytes), Sink: zeros(wordBytes)})
 	check(t, d.stream.Sync())
 }

@@ -85,13 +85,14 @@ func (e *engine) queueExperts(o *op, given *program.Experts, s *shape, narrow bo
 	// Twice the mean lets most experts have one group, and so be read once.
 	usualRows := min(rows, divideUp(2*choices, given.Count()))
 	groupRows := min(gateUp.plan.GroupRows(usualRows), down.plan.GroupRows(usualRows))
-	groups := mostGroups(choices, given.Count(), groupRows)
+	groups := mostGroups(rows*min(routing.Top, given.Held()), given.Held(), groupRows)
 
 	o.plan.Run(e.operands(&o.product, b.logits, routerSrc), rows)
 	route := source.RouteArgs{
 		Rows: realRows, Logits: b.logits, Bias: e.device.vectors[routing.Bias], ExpertScales: e.device.vectors[routing.ExpertScales],
 		Experts: b.chosen, Weights: b.weights, Places: b.places, Sources: b.sources, Groups: b.groups,
 		LogitStride: int32(o.matrix.storedRows), GroupRows: int32(groupRows), GroupCount: int32(groups), Scale: routing.Scale.Value(),
+		FirstExpert: int32(given.FirstExpert), Held: int32(given.Held()),
 	}
 	nvidia.Launch(e.stream, k.Route, line(divideUp(rows, source.RouteRows)), route)
 	if rows > source.RouteRows {

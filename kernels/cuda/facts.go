@@ -23,6 +23,9 @@ func (e *engine) Facts() []kernels.Fact {
 	if verify := e.graphs.verify; len(verify) > 0 {
 		facts = append(facts, fact("verification graphs", "%d, for steps of up to %d rows", len(verify), verify[len(verify)-1].rows))
 	}
+	if nccl := e.device.nccl; nccl != nil {
+		facts = append(facts, fact("NCCL", "%s (%s)", nccl.Version, nccl.Path))
+	}
 	seen := map[*gemm.Plan]bool{}
 	for o := range e.compiled.products {
 		if !seen[o.plan] {
@@ -46,10 +49,17 @@ func (e *engine) spills() string {
 	return strings.Join(spilling, ", ")
 }
 
+func (e *engine) noGraphsReport() string {
+	if e.graphsPostponed {
+		return "on, and captured by all ranks at their first step"
+	}
+	return "off"
+}
+
 func (e *engine) graphReport() string {
 	decode := e.graphs.decode
 	if len(decode) == 0 {
-		return "off"
+		return e.noGraphsReport()
 	}
 	layers := 0
 	for _, cache := range e.program.Caches {
@@ -62,7 +72,7 @@ func (e *engine) graphReport() string {
 func (e *engine) prefillGraphReport() string {
 	prefill := e.graphs.prefill
 	if len(prefill) == 0 {
-		return "off"
+		return e.noGraphsReport()
 	}
 	return fmt.Sprintf("%d, for steps of up to %d rows", len(prefill), prefill[len(prefill)-1].rows)
 }

@@ -130,6 +130,9 @@ func (e *engine) captureGraphs() error {
 			e.captureVerification(min(mostRows, mostSamples(e.capacity), verifyGraphRows))
 		}
 		e.graphs.prefill = e.capture(append(gemm.Buckets(prefillRows), prefillRows), e.queuePrefillGraph)
+		if e.program.Rank.IsPart() && e.stream.Err() == nil {
+			e.stream.Fail(e.device.meetNeighbors())
+		}
 		e.stream.Fill(e.upload, 0, int(e.graphs.prefill[0].at.rows-e.upload))
 		if e.compiled.head != nil {
 			e.stream.Replay(e.graphs.decode[0].Graph)

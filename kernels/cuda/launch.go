@@ -120,6 +120,10 @@ func (e *engine) queueOp(o *op, s *shape, narrow bool) {
 		o.plan.RunHeads(e.operands(&o.product, e.target(given.Dst, heads < yHeads, s, narrow), x), rows, heads, yHeads)
 	case *program.Experts:
 		e.queueExperts(o, given, s, narrow, rows, realRows)
+	case *program.Reduce:
+		e.queueReduce(given, s, narrow, rows)
+	case *program.AllGather:
+		e.queueAllGather(given, s, narrow, rows)
 	case *program.Gather:
 		e.queueColumns(given, s, narrow, rows)
 	case *program.Gate:
@@ -158,6 +162,7 @@ func (e *engine) queueEmbed(o *op, embed *program.Embed, s *shape) {
 		Header: e.upload, Rows: s.at.rows, LastSampled: e.lastSampled,
 		Table: e.device.matrices[embed.Table].weights, Residual: e.tensors[embed.Residual].all,
 		Scale: embed.Scale.Value(), Columns: int32(embed.Table.Cols()),
+		FirstToken: int32(e.program.FirstToken()), Tokens: int32(e.program.VocabRows()),
 	}
 	nvidia.Launch(e.stream, cmp.Or(o.packedEmbed, o.kernels.Embed), line(s.rows), args)
 }
@@ -189,14 +194,13 @@ func (e *engine) normArgs(o *program.Norm, s *shape, narrow bool, realRows nvidi
 
 // queueLogits fills the tile of logits from outputs [first, first+count).
 func (e *engine) queueLogits(s *shape, hidden nvidia.Ptr, first, count int) {
-	head := e.compiled.head
 	rowBytes := e.tensors[e.program.Head().Hidden].rowBytes
 	x := hidden.Add(first * rowBytes)
 	if s.gathers && !s.narrows() {
 		x = e.picked
 		e.queueGather(x, hidden, rowBytes, s.at.picks.Add(first*wordBytes), count)
 	}
-	head.plan.Run(e.operands(&head.product, e.logits, x), count)
+	e.queueHead(x, count)
 	if k, limit := e.sampling.Cap, e.program.Head().Cap; limit != 0 {
 		nvidia.Launch(e.stream, k, nvidia.Grid{X: divideUp(e.logitStride, k.Threads), Y: count},
 			source.CapArgs{Logits: e.logits, Stride: int32(e.logitStride), Limit: limit})

@@ -69,7 +69,7 @@ func (sizer) Check(p *program.Program) error {
 		}
 	}
 	for _, o := range p.Ops {
-		if err := checkOperands(p, o); err != nil {
+		if err := cmp.Or(checkOperands(p, o), checkCollective(p, o)); err != nil {
 			return fmt.Errorf("operation %s cannot run on CUDA: %w", o.Name(), err)
 		}
 	}
@@ -91,6 +91,9 @@ func checkOperands(p *program.Program, o program.Op) error {
 		}
 	}
 	// A residual is in float32 and all else in 16 bits, so neither can stand for the other.
+	if _, takesEither := o.(*program.Reduce); takesEither {
+		return nil
+	}
 	residual, hasResidual := residualOf(o)
 	for _, t := range slices.Concat(operands.Reads, operands.Writes) {
 		if want := hasResidual && t == residual; p.Tensors[t].Residual != want {

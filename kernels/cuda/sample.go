@@ -21,6 +21,7 @@ func (e *engine) Sample(adjustments []step.Adjustment) error {
 	}
 	e.device.context.Enter()
 	defer e.device.context.Leave()
+	defer e.device.watch()()
 	e.sampled++
 	room := s.adjustments
 	for tile := 0; tile < s.shape.samples; tile += logitRows {

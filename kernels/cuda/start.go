@@ -57,7 +57,7 @@ func (d *device) StartUntimed(p *program.Program, capacity compute.Capacity) (co
 }
 
 func (d *device) start(p *program.Program, capacity compute.Capacity, planOf planSource) (compute.Engine, error) {
-	if err := cmp.Or(d.checkLoaded(p), checkCapacity(capacity), checkWindowTable(p, capacity)); err != nil {
+	if err := cmp.Or(d.checkLoaded(p), d.checkRank(p), checkCapacity(capacity), checkWindowTable(p, capacity)); err != nil {
 		return nil, err
 	}
 	d.context.Enter()
@@ -72,7 +72,7 @@ func (d *device) start(p *program.Program, capacity compute.Capacity, planOf pla
 		program: p, compiled: c, planOf: planOf, capacity: capacity, checker: capacity.NewChecker(p),
 		finder: sharedprefix.NewFinder(capacity.Lanes),
 	}
-	for _, stage := range []func() error{e.loadKernels, e.loadRecurrence, e.startHostTier, e.allocate, e.captureGraphs} {
+	for _, stage := range []func() error{e.loadKernels, e.loadRecurrence, e.startHostTier, e.allocate, e.captureOrPostpone} {
 		if err := stage(); err != nil {
 			d.stream.ForgetOutOfMemory()
 			_ = e.Close() // The first error is the one that explains.

@@ -20,6 +20,9 @@ var _ compute.StepChecker = (*engine)(nil)
 // then with dependent launch, and then from the graphs. The checks of single kernels cannot see a
 // fault that needs the real matrices, cuBLASLt among the kernels, or a large graph.
 func (e *engine) CheckSteps() error {
+	if err := e.capturePostponed(); err != nil {
+		return err
+	}
 	features := e.device.features
 	overlaps := features.IsOn(feature.DependentLaunch)
 	if _, hasFinal := e.program.Final(); !hasFinal || !overlaps && len(e.graphs.prefill) == 0 {

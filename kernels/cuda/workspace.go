@@ -46,6 +46,9 @@ type workspace struct {
 	experts        expertBuffers
 	drafts         draftBuffers
 
+	// rankParts receives what a collective brings from each rank.
+	rankParts nvidia.Ptr
+
 	// table maps each lane's positions to slots. Its rows are whole tiles of keys.
 	table       nvidia.Ptr
 	tableStride int
@@ -88,13 +91,15 @@ func newWorkspace(a allocator, p *program.Program, l compute.Capacity) workspace
 		} else {
 			widestBytes = max(widestBytes, t.rowBytes)
 		}
-		t.all, t.narrow = a.Alloc(gemm.Room(l.MaxRows)*t.rowBytes), a.Alloc(gemm.Room(narrowRows)*t.rowBytes)
+		t.all = a.Alloc(gemm.Room(l.MaxRows)*t.rowBytes + rankSlackBytes(p))
+		t.narrow = a.Alloc(gemm.Room(narrowRows)*t.rowBytes + rankSlackBytes(p))
 		w.tensors = append(w.tensors, t)
 	}
 	w.productScratch = a.Alloc(gemm.ScratchBytes(l.MaxRows, widestBytes/2))
 	tileRows := min(logitRows, gemm.Room(l.MaxRows))
 	w.picked, w.logits = a.Alloc(tileRows*widestBytes), a.Alloc(tileRows*4*w.logitStride)
 	w.experts = newExpertBuffers(a, p, l.MaxRows)
+	w.rankParts = allocateRankParts(a, p, w.tensors, l.MaxRows)
 	w.drafts = newDraftBuffers(a, p, l)
 
 	w.table = a.Alloc(l.Lanes * w.tableStride * wordBytes)

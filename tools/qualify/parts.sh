@@ -11,10 +11,10 @@ export RADISH_TEST_BINARY=$PWD/radish HF_HUB_OFFLINE=1
 
 part doctor 60 ./radish doctor --device cuda
 
-# Real models need a network, and the load test has its own part.
+# Real models need a network, and the load test and the tests of ranks have parts of their own.
 for package in $(<tests/packages); do
 	part "tests/$package" 20 env -C "tests/$package" ./test -test.v ${short:+-test.short} \
-		-test.run "$(<tests/pattern)" -test.skip 'RealModel|SmolLM2|^TestCUDAEqualBitsUnderLoad$'
+		-test.run "$(<tests/pattern)" -test.skip 'RealModel|SmolLM2|^Test(CUDA)?Ranks|^TestCUDAEqualBitsUnderLoad$'
 done
 
 for tool in memcheck racecheck synccheck; do
@@ -28,6 +28,16 @@ part load 20 tests/e2e/test -test.v -test.run '^TestCUDAEqualBitsUnderLoad$'
 
 part bench 120 ./radish doctor --device cuda --bench
 optional bench/pytorch 60 "$python" beside_pytorch.py gpu_baseline.py "$report"
+
+# These take no time from the others on a host with one card.
+if (($(nvidia-smi -L 2>/dev/null | grep -c '^GPU') > 1)); then
+	for package in kernels/cuda internal/cli/doctor internal/engine e2e; do
+		part "ranks/$package" 40 env -C "tests/$package" ./test -test.v ${short:+-test.short} -test.run '^Test(CUDA)?Ranks'
+	done
+	part ranks/bench 60 ./radish doctor --device cuda --tp-size 2 --bench
+else
+	part ranks 0 sh -c 'echo "It needs several cards, and nvidia-smi does not list two."; exit 77'
+fi
 
 # A server that steps down still passes its test, so this is where that shows.
 part features 1 sh -c '! cat "$RADISH_KERNEL_CACHE"/turned-off-*.json 2>/dev/null && echo "No start had to turn a feature off."'

@@ -70,6 +70,9 @@ type Set struct {
 // TurnOff is called before the device is used.
 func (s *Set) TurnOff(names ...Name) { s.off = append(s.off, names...) }
 
+// Off lists the features that are off, each once and sorted.
+func (s *Set) Off() []Name { return slices.Compact(slices.Sorted(slices.Values(s.off))) }
+
 // IsOn reports whether the device may use a feature.
 func (s *Set) IsOn(name Name) bool { return !slices.Contains(s.off, name) }
 

@@ -36,6 +36,8 @@ type Planner struct {
 
 	plans map[planKey]*Plan
 	pace  pace
+	// measurements is Tuning.Measurements.
+	measurements map[string]measurement
 	// budget replaces shapeBudget in tests.
 	budget time.Duration
 }
@@ -48,7 +50,7 @@ type planKey struct {
 // Timed returns the fastest plan of a shape. If it must be measured, that is done on the given weights,
 // of which only W and Bias are set; with several, the timing does not profit from the L2 cache.
 func (p *Planner) Timed(shape Shape, weights []Operands) (*Plan, error) {
-	return p.plan(planKey{shape, true}, func(plan *Plan) (measurement, error) { return p.measurementOf(plan, weights) })
+	return p.plan(planKey{shape, true}, func(plan *Plan) (measurement, error) { return p.sharedMeasurementOf(plan, weights) })
 }
 
 // Untimed returns a plan that needs no measuring. It uses only Radish's own kernel.

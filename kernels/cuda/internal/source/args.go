@@ -173,7 +173,7 @@ type StoreArgs struct {
 type EmbedArgs struct {
 	Header, Rows, LastSampled, Table, Residual nvidia.Ptr
 	Scale                                      float32
-	Columns                                    int32
+	Columns, FirstToken, Tokens                int32
 }
 
 // NormArgs is the argument of add_norm.

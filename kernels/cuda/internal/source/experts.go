@@ -31,6 +31,7 @@ type RouteArgs struct {
 	Experts, Weights, Places, Sources, Groups nvidia.Ptr
 	LogitStride, GroupRows, GroupCount        int32
 	Scale                                     float32
+	FirstExpert, Held                         int32
 }
 
 // ReorderArgs is the argument of reorder_inputs.

@@ -125,6 +125,7 @@ func (l *Library) module(key, file string, options []string) (nvidia.Module, err
 	if module, loaded := l.modules[key]; loaded {
 		return module, nil
 	}
+	defer lockModule(key)()
 	if cubin, found := l.Cache.Get(key); found {
 		// The driver may refuse what another driver accepted; then the compiler gets its turn.
 		if module, err := l.Arena.Load(cubin); err == nil {

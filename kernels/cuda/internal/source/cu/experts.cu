@@ -6,10 +6,14 @@
 //
 // A choice is one row's use of one expert, and a place is a choice's position once they are sorted by
 // expert. Places within an expert vary from run to run. No result depends on them.
+//
+// A rank may hold only some of the experts. It numbers those from 0, and a choice of any other is ELSEWHERE:
+// that is both its expert and its place.
 #include "ranked.cuh"
 #include "step.cuh"
 
 constexpr int ROUTE_THREADS = 1024, THREADS = 256;
+constexpr int ELSEWHERE = -1;
 constexpr int LANE_EXPERTS = (EXPERTS + 31) / 32;
 
 struct RouteArgs {
@@ -25,6 +29,7 @@ struct RouteArgs {
   int logit_stride;
   int group_rows, group_count;  // The most rows in a group, and the length of the list.
   float scale;
+  int first_expert, held;
 };
 
 // A ranked merit is above 0, which so stands for an expert that cannot be chosen.
@@ -88,7 +93,7 @@ DEVICE void route_row(const RouteArgs& a, int row) {
     divisor = sum_lanes<32>(sum);
   }
   if (lane_id() >= TOP) return;
-  a.experts[row * TOP + lane_id()] = expert;
+  a.experts[row * TOP + lane_id()] = u32(expert - a.first_expert) < a.held ? expert - a.first_expert : ELSEWHERE;
   a.weights[row * TOP + lane_id()] = score / divisor * a.scale * (a.expert_scales ? a.expert_scales[expert] : 1);
 }
 
@@ -121,7 +126,9 @@ DEVICE void sort_choices(const RouteArgs& a) {
   const int choices = *a.rows * TOP, expert = threadIdx.x;
   if (expert < EXPERTS) next[expert] = 0;
   __syncthreads();
-  for (int i = threadIdx.x; i < choices; i += ROUTE_THREADS) atomicAdd(&next[a.experts[i]], 1);
+  for (int i = threadIdx.x; i < choices; i += ROUTE_THREADS) {
+    if (a.experts[i] != ELSEWHERE) atomicAdd(&next[a.experts[i]], 1);
+  }
   __syncthreads();
 
   const int count = expert < EXPERTS ? next[expert] : 0;
@@ -134,9 +141,9 @@ DEVICE void sort_choices(const RouteArgs& a) {
   for (int i = all.groups + threadIdx.x; i < a.group_count; i += ROUTE_THREADS) a.groups[i] = {};
   __syncthreads();
   for (int i = threadIdx.x; i < choices; i += ROUTE_THREADS) {
-    const int place = atomicAdd(&next[a.experts[i]], 1);
+    const int place = a.experts[i] == ELSEWHERE ? ELSEWHERE : atomicAdd(&next[a.experts[i]], 1);
     a.places[i] = place;
-    a.sources[place] = i / TOP;
+    if (place != ELSEWHERE) a.sources[place] = i / TOP;
   }
 }
 
@@ -170,6 +177,7 @@ KERNEL(THREADS) reorder_inputs(ReorderArgs a) {
   const int choice = blockIdx.x, column = blockIdx.y * THREADS + threadIdx.x;
   if (choice >= *a.rows * TOP || column >= a.columns) return;
   const i64 place = a.places[choice], row = a.by_place ? place : choice / TOP;
+  if (place == ELSEWHERE) return;
   a.to[place * a.columns + column] = a.from[row * a.columns + a.orders[a.experts[choice] * a.columns + column]];
 }
 
@@ -191,7 +199,9 @@ KERNEL(THREADS) combine_experts(CombineArgs a) {
   float4 sum = a.adds ? unpack(to) : float4{};
   UNROLL for (int i = 0; i < TOP; i++) {
     const float w = a.weights[row * TOP + i];
-    const float4 v = unpack(a.from[i64(a.places[row * TOP + i]) * a.row_quads + quad]);
+    const i64 place = a.places[row * TOP + i];
+    // This is no branch, so that the loads of all choices can be in flight together.
+    const float4 v = unpack(place == ELSEWHERE ? uint2{} : a.from[place * a.row_quads + quad]);
     sum = {fmaf(v.x, w, sum.x), fmaf(v.y, w, sum.y), fmaf(v.z, w, sum.z), fmaf(v.w, w, sum.w)};
   }
   to = {pack(sum.x, sum.y), pack(sum.z, sum.w)};

@@ -12,6 +12,7 @@ struct PackedEmbedArgs {
   float2* residual;
   float scale;
   int columns;
+  int first_token, tokens;  // Those that the table has. Any other gets zeros.
 };
 
 // A block takes a row. Four threads take a slab, as the four lanes that hold that row in a product.
@@ -20,7 +21,11 @@ KERNEL(THREADS) embed_packed(PackedEmbedArgs a) {
   await_inputs();
   if (blockIdx.x >= a.header->rows) return;
   const Row row = a.rows[blockIdx.x];
-  const int token = row.token < 0 ? a.last_sampled[row.lane] : row.token;
+  const int token = (row.token < 0 ? a.last_sampled[row.lane] : row.token) - a.first_token;
+  if (u32(token) >= a.tokens) {
+    for (int i = threadIdx.x; i < a.columns / 2; i += THREADS) a.residual[i64(blockIdx.x) * a.columns / 2 + i] = {};
+    return;
+  }
   const int slabs = slabs_of(a.columns), quarter = threadIdx.x % 4;
   const char* strip = strip_at(a.table, token / STRIP_ROWS, slabs);
   const float whole_scale = row_scale(strip, slabs, token % STRIP_ROWS) * a.scale;

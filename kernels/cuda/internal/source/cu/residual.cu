@@ -12,6 +12,7 @@ struct EmbedArgs {
   float4* residual;
   float scale;
   int columns;  // Only embed_packed reads it.
+  int first_token, tokens;  // Those that the table has. Any other gets zeros.
 };
 
 KERNEL(THREADS) embed(EmbedArgs a) {
@@ -19,11 +20,11 @@ KERNEL(THREADS) embed(EmbedArgs a) {
   await_inputs();
   if (blockIdx.x >= a.header->rows) return;
   const Row row = a.rows[blockIdx.x];
-  const int token = row.token < 0 ? a.last_sampled[row.lane] : row.token;
+  const u32 token = (row.token < 0 ? a.last_sampled[row.lane] : row.token) - a.first_token;
   UNROLL for (int i = 0; i < THREAD_QUADS; i++) {
     const int quad = i * THREADS + threadIdx.x;
     if (quad >= QUADS) break;
-    const float4 v = unpack(a.table[i64(token) * QUADS + quad]);
+    const float4 v = token < a.tokens ? unpack(a.table[i64(token) * QUADS + quad]) : float4{};
     a.residual[i64(blockIdx.x) * QUADS + quad] = {v.x * a.scale, v.y * a.scale, v.z * a.scale, v.w * a.scale};
   }
 }
