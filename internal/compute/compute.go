@@ -65,7 +65,9 @@ func (c Capacity) Validate() error {
 
 // NewChecker returns the check of the batches that an engine of this capacity can run.
 func (c Capacity) NewChecker(p *program.Program) *step.Checker {
+	stores, _ := p.Split()
 	return step.NewChecker(step.Limits{
+		ImportCols: p.ImportCols(), CanStoreOnly: len(stores) > 0,
 		Vocab: p.Vocab, Caches: p.StepCaches(), IsEmbedding: p.EmbeddingSize() > 0, DraftRows: c.DraftRows,
 		MaxRows: c.MaxRows, Lanes: c.Lanes, ContextTokens: c.ContextTokens,
 		PoolSlots: c.PoolSlots, HostSlots: c.HostSlots,

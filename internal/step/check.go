@@ -17,6 +17,9 @@ type Limits struct {
 	DraftRows int
 	// IsEmbedding is set if the model gives hidden states in place of logits.
 	IsEmbedding bool
+	// ImportCols is the width of a row of Batch.Imports. CanStoreOnly allows Batch.StoresOnly.
+	ImportCols   int
+	CanStoreOnly bool
 }
 
 // Checker refuses what would make a model stray outside its buffers. Every model uses it, so that
@@ -38,6 +41,9 @@ func (c *Checker) CheckBatch(batch *Batch) error {
 		return fmt.Errorf("a batch has %d sequences and %d rows; the model takes 1 to %d, and up to %d",
 			len(batch.Seqs), len(batch.Tokens), c.Lanes, c.MaxRows)
 	}
+	if err := c.checkDrafterFields(batch); err != nil {
+		return err
+	}
 	clear(c.laneUsed)
 	tokens, drafts := batch.Tokens, 0
 	for i := range batch.Seqs {
@@ -54,6 +60,17 @@ func (c *Checker) CheckBatch(batch *Batch) error {
 	}
 	if len(tokens) > 0 {
 		return fmt.Errorf("a batch has %d tokens that belong to no sequence", len(tokens))
+	}
+	return nil
+}
+
+func (c *Checker) checkDrafterFields(batch *Batch) error {
+	needsLogits := func(seq Seq) bool { return seq.Sample || len(seq.Targets) > 0 }
+	switch {
+	case len(batch.Imports) > 0 && len(batch.Imports) != len(batch.Tokens)*c.ImportCols:
+		return fmt.Errorf("a batch imports %d values for %d rows; the model takes %d for each", len(batch.Imports), len(batch.Tokens), c.ImportCols)
+	case batch.StoresOnly && (!c.CanStoreOnly || slices.ContainsFunc(batch.Seqs, needsLogits)):
+		return errors.New("a batch asks for KV alone, but it needs logits or the model has no such operations")
 	}
 	return nil
 }

@@ -67,6 +67,11 @@ type Batch struct {
 	// Adjusted announces that Sample may bring adjustments. Without it a model is free to sample as
 	// part of Forward.
 	Adjusted bool
+
+	// Only a drafter's own model takes these two. Imports has a row of values for each token, or is empty
+	// for zeros. StoresOnly asks for the rows' KV and nothing else, and no row then reads another position.
+	Imports    []float32
+	StoresOnly bool
 }
 
 // Seq is the part of a batch that belongs to one request.
@@ -131,6 +136,8 @@ type Result struct {
 	Scores []Score
 	// Hidden holds the hidden states that were asked for, one after another.
 	Hidden []float32
+	// Exports has a row of values for each row of the batch, if the model computes those for a drafter.
+	Exports []float32
 	// FromGraph says that a recorded CUDA graph ran the step, or its layers.
 	FromGraph bool
 }

@@ -84,6 +84,10 @@ func (j *attentionJob) planConsecutive(row, rows int) {
 func (j *attentionJob) visitOwnPieces(r row, first, end, piece int) {
 	position, window := int(r.position), j.kind.Window
 	slots := j.lane(r.lane)[:position+end-first]
+	if j.kind.Bidirectional {
+		position = j.lastPosition(r)
+		slots = j.lane(r.lane)[:position+1]
+	}
 	firstKey := j.kind.FirstKey(position) / simd.MaxPanelWidth * simd.MaxPanelWidth
 	for piece = max(piece, firstKey/pieceTokens); piece*pieceTokens < len(slots); piece++ {
 		start, stop := max(piece*pieceTokens, firstKey), min((piece+1)*pieceTokens, len(slots))

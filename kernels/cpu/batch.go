@@ -28,7 +28,11 @@ func (e *engine) Forward(batch *step.Batch) error {
 		return err
 	}
 	e.output.plan(batch)
-	for _, operation := range e.operations {
+	operations := e.operations
+	if batch.StoresOnly {
+		operations = e.stores
+	}
+	for _, operation := range operations {
 		operation()
 	}
 	return e.member.err
@@ -40,6 +44,7 @@ func (e *engine) begin(batch *step.Batch) error {
 		return fmt.Errorf("cpu: %w", err)
 	}
 	e.sharing = e.finder.Update(batch)
+	e.imports = batch.Imports
 	e.rows = e.rows[:0]
 	e.seqRows = e.seqRows[:0]
 	e.recurrence.sequences = e.recurrence.sequences[:0]

@@ -52,6 +52,12 @@ func (e *engine) bind(ops []program.Op) ([]func(), error) {
 			operations = append(operations, e.bindReduce(op))
 		case *program.AllGather:
 			operations = append(operations, e.bindAllGather(op))
+		case *program.Import:
+			operations = append(operations, e.bindImport(op))
+		case *program.Export:
+			operations = append(operations, e.bindExport(op))
+		case *program.Tap:
+			operations = append(operations, e.bindTap(op))
 		case *program.OutputRowsOnly:
 			operations = append(operations, e.keepOutputRows)
 		case *program.Logits:

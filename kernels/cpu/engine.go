@@ -24,8 +24,8 @@ type engine struct {
 	program  *program.Program
 	capacity compute.Capacity
 	checker  *step.Checker
-	// operations runs the program, up to its Logits.
-	operations []func()
+	// operations runs the program, up to its Logits. stores runs a batch with StoresOnly.
+	operations, stores []func()
 
 	dense, sparse offheap.Arena
 	tensors       []tensor
@@ -44,7 +44,8 @@ type engine struct {
 	offloads, restores int
 
 	// rows describes the batch being computed.
-	rows []row
+	rows    []row
+	imports []float32
 	// seqRows has the last row of each of its sequences, or noRow. sharing is the finder's view of it.
 	seqRows []int
 	sharing *sharedprefix.Sharing
@@ -155,7 +156,12 @@ func (e *engine) prepare() error {
 	if err != nil {
 		return err
 	}
-	e.operations, err = e.bind(e.program.Ops)
+	stores, whole := e.program.Split()
+	e.stores, err = e.bind(stores)
+	if err != nil {
+		return err
+	}
+	e.operations, err = e.bind(whole)
 	if err != nil || e.program.Head() == nil {
 		return err
 	}

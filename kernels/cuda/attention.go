@@ -61,6 +61,7 @@ func (e *engine) loadAttention(index int, kind *program.Attention) (*attention, 
 		work: pieces.Plan{
 			Heads:         headsOf(kind),
 			Window:        int32(kind.Window),
+			Bidirectional: kind.Bidirectional,
 			DecodeBlocks:  multiprocessors * loaded.Decode.ResidentBlocks,
 			PrefillBlocks: multiprocessors * loaded.Prefill.ResidentBlocks,
 		},

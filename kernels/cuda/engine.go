@@ -68,6 +68,11 @@ func (e *engine) Forward(batch *step.Batch) error {
 	s := &e.steps[e.forwarded%len(e.steps)]
 	e.forwarded++
 	e.plan(s, batch)
+	e.sendImports(s)
+	if batch.StoresOnly {
+		e.queueStores(s)
+		return e.stream.Err()
+	}
 	s.replayed = true
 	if g := e.graphs.decodeFor(&s.shape); g != nil {
 		e.send(s, g)

@@ -143,6 +143,8 @@ func (e *engine) queueOp(o *op, s *shape, narrow bool) {
 		e.queueRecur(given, s)
 	case *program.GatedNorm:
 		e.queueGatedNorm(o.pointwise.GatedNorm, given, s, narrow, rows)
+	case *program.Tap:
+		e.queueTap(o.pointwise.Tap, given, s, narrow, rows)
 	case *program.Pointwise:
 		e.queuePointwise(o.pointwise.Apply, rows, source.PointwiseArgs{
 			From: e.input(given.Src, s, narrow), To: e.input(given.Dst, s, narrow), Function: given.Function,

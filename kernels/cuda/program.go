@@ -23,7 +23,7 @@ type op struct {
 	// kernels is set for an embedding or a norm, and experts for an Experts.
 	kernels source.Residual
 	experts *experts
-	// pointwise is set for a Pointwise and a GatedNorm.
+	// pointwise is set for a Pointwise, a GatedNorm and a Tap.
 	pointwise source.Pointwise
 	// foldable is set for a StoreKV and the Attend after it, if decode can do both.
 	foldable *program.StoreKV
@@ -49,6 +49,9 @@ type compiled struct {
 	narrowFrom int
 	// head is the closing Logits, if there is one. It is not among ops.
 	head *op
+	exchange
+	// stores is nil, or has the operations before EndOfStores.
+	stores *compiled
 }
 
 func (sizer) Check(p *program.Program) error {
@@ -111,6 +114,8 @@ func residualOf(o program.Op) (program.Tensor, bool) {
 		return o.Residual, true
 	case *program.AddNorm:
 		return o.Residual, true
+	case *program.Tap:
+		return o.Residual, true
 	}
 	return 0, false
 }
@@ -142,11 +147,17 @@ func (d *device) compile(p *program.Program, planOf planSource) (*compiled, erro
 		if err != nil {
 			return nil, err
 		}
-		switch given.(type) {
+		switch given := given.(type) {
 		case *program.OutputRowsOnly:
 			outputRowsOnly = true
 		case *program.Logits:
 			c.head = &o
+		case *program.Import:
+			c.imports = given
+		case *program.Export:
+			c.exports = given
+		case *program.EndOfStores:
+			c.endStores()
 		case *program.HiddenStates: // It needs no kernel of its own.
 		default:
 			c.ops = append(c.ops, o)
@@ -187,7 +198,7 @@ func (d *device) compileOp(p *program.Program, given program.Op) (o op, err erro
 		o.shape.Ending = source.Float32
 		o.isUntimed = true // Timed plans in float32 take only a few rows.
 		o.experts, err = d.compileExperts(given)
-	case *program.Pointwise, *program.GatedNorm:
+	case *program.Pointwise, *program.GatedNorm, *program.Tap:
 		o.pointwise, err = d.library.Pointwise()
 	case *program.Embed:
 		if layout := packed.LayoutOf(given.Table.Format()); layout.IsQuantised() && err == nil {
@@ -245,6 +256,13 @@ func (c *compiled) plans() (plans []*gemm.Plan) {
 
 // products yields all of them, in the order in which they run.
 func (c *compiled) products(yield func(*product) bool) {
+	if c.stores != nil {
+		for p := range c.stores.products {
+			if !yield(p) {
+				return
+			}
+		}
+	}
 	for i := range c.ops {
 		o := &c.ops[i]
 		if o.matrix != nil && !yield(&o.product) {

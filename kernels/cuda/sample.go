@@ -38,6 +38,7 @@ func (e *engine) Sample(adjustments []step.Adjustment) error {
 	}
 	e.queueAccept(&s.shape)
 	e.queueDownload(s.results[:s.resultWords*wordBytes], e.results)
+	e.queueExports(s)
 	e.stream.Record(s.done)
 	e.stream.Record(s.doneAsleep)
 	e.replayKeptDrafts(&s.shape)
@@ -157,6 +158,7 @@ func (e *engine) Wait() (*step.Result, error) {
 		r.Scores = append(r.Scores, score)
 	}
 	r.Hidden = e.appendHidden(r.Hidden[:0], nvidia.Bytes(e.resultWords))
+	r.Exports = e.appendExports(r.Exports[:0], s)
 	s.batch = nil
 	return r, nil
 }

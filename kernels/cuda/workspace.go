@@ -33,7 +33,7 @@ type tensor struct {
 }
 
 // hostBuffers are the pinned buffers of one open step.
-type hostBuffers struct{ upload, prefixes, adjustments, results []byte }
+type hostBuffers struct{ upload, prefixes, adjustments, results, imports, exports []byte }
 
 // workspace is all the memory of an engine but for weights and KV.
 type workspace struct {
@@ -141,7 +141,13 @@ func newWorkspace(a allocator, p *program.Program, l compute.Capacity) workspace
 	results = max(results, seqs*hiddenBytes(p))
 	w.upload, w.adjustments, w.results = a.Alloc(upload), a.Alloc(adjustments), a.Alloc(results)
 	for i := range w.host {
-		w.host[i] = hostBuffers{a.Pinned(upload), a.Pinned(prefixes), a.Pinned(adjustments), a.Pinned(results)}
+		w.host[i] = hostBuffers{upload: a.Pinned(upload), prefixes: a.Pinned(prefixes), adjustments: a.Pinned(adjustments), results: a.Pinned(results)}
+		if cols := p.ImportCols(); cols > 0 {
+			w.host[i].imports = a.Pinned(exchangeBytes(l.MaxRows, cols))
+		}
+		if cols := p.ExportCols(); cols > 0 {
+			w.host[i].exports = a.Pinned(exchangeBytes(l.MaxRows, cols))
+		}
 	}
 	if l.HostSlots > 0 {
 		slotBytes := int(p.SlotBytes())

@@ -153,6 +153,8 @@ func (r plainRow) apply(op program.Op) error {
 		r.gatedNorm(op)
 	case *program.Pointwise:
 		pointwise(op.Function, r.of(op.Dst), r.of(op.Src))
+	case *program.Tap:
+		copy(r.of(op.Dst)[op.FirstCol:], r.of(op.Residual))
 	case *program.OutputRowsOnly, *program.Logits:
 	default:
 		return fmt.Errorf("float64 arithmetic has no operation %s", op.Name())

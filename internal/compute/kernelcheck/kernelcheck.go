@@ -46,6 +46,7 @@ var checks = []struct {
 	{"HeadLinear", rowwise("HeadLinear", 2), ""},
 	{"Experts", rowwise("Experts", 8), ""},
 	{"Pointwise", rowwise("Pointwise", 2), ""},
+	{"Tap", rowwise("Tap", 1), ""},
 	{"GatedNorm", rowwise("GatedNorm", 3), ""},
 	{"Convolve", (*checker).checkConvolve, ""},
 	{"Recur", (*checker).checkRecur, ""},
@@ -60,7 +61,7 @@ var checks = []struct {
 }
 
 // optionalOps are those that only some shapes have.
-var optionalOps = []string{"Gather", "Gate", "InnerNorm", "HeadLinear", "Experts", "Pointwise", "GatedNorm", "Convolve", "Recur"}
+var optionalOps = []string{"Gather", "Gate", "InnerNorm", "HeadLinear", "Experts", "Pointwise", "Tap", "GatedNorm", "Convolve", "Recur"}
 
 // Run checks every kernel of a device at one shape. The two devices have the same element type, and
 // keep the shape's weights until they are closed.

@@ -47,7 +47,7 @@ func (m *model) withRecurrence() *program.Program {
 	return m.WithOps(slices.Concat(m.Ops[:embedAndNorm], layer, m.Ops[embedAndNorm:])...)
 }
 
-// addPointwise adds each function.
+// addPointwise adds each function, and a Tap.
 func (m *model) addPointwise() {
 	const cols = 1064
 	x, other, single := m.newTensor(cols), m.newTensor(cols), m.newTensor(1)
@@ -55,7 +55,8 @@ func (m *model) addPointwise() {
 		&program.Pointwise{Dst: x, Src: other, Function: program.Sum},
 		&program.Pointwise{Dst: x, Src: x, Function: program.SquaredReLU},
 		&program.Pointwise{Dst: x, Src: other, Function: program.SigmoidGate},
-		&program.Pointwise{Dst: x, Src: single, Function: program.SigmoidRowGate})
+		&program.Pointwise{Dst: x, Src: single, Function: program.SigmoidRowGate},
+		&program.Tap{Dst: m.newTensor(3 * m.shape.Hidden), Residual: residual, FirstCol: m.shape.Hidden})
 }
 
 // stateful runs an operation that uses a state, on one sequence's inputs.

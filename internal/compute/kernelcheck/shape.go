@@ -86,7 +86,7 @@ func (s *Shape) take(op program.Op, kind *program.Attention) {
 		}
 	case *program.Gather, *program.Gate:
 		s.Unstacked = true
-	case *program.Pointwise:
+	case *program.Pointwise, *program.Tap:
 		s.Pointwise = true
 	case *program.Experts:
 		r := op.Routing

@@ -24,6 +24,9 @@ type Attention struct {
 	// Window is how many positions a row attends to, its own included. At 0 it attends to all.
 	Window int
 	Growth QueryGrowth
+	// Bidirectional lets a row attend to the later rows of its sequence too. Its output then depends on how
+	// the context is cut into steps, so only a drafter may use it.
+	Bidirectional bool
 }
 
 // QueryGrowth makes the queries of late positions larger. The zero value leaves them as they are.
@@ -63,6 +66,8 @@ func (a *Attention) String() string {
 	return fmt.Sprintf("%d heads and %d KV heads of %d", a.Heads, a.Cache.KVHeads, a.Cache.HeadSize)
 }
 
+const maxBidirectionalHeadSize = 128
+
 func (p *Program) validateAttention(a *Attention) error {
 	switch {
 	case !slices.Contains(p.Caches, a.Cache) || a.Cache.Kind == Recurrent:
@@ -73,6 +78,8 @@ func (p *Program) validateAttention(a *Attention) error {
 		return fmt.Errorf("heads of %d need %d rotation frequencies, not %d", a.Cache.HeadSize, a.Cache.HeadSize/2, len(a.Rope.InvFreq))
 	case a.Window < 0 || a.Window > math.MaxInt32/2 || a.Growth.Rate != 0 && a.Growth.Tokens < 1:
 		return fmt.Errorf("attention cannot have a window of %d, or queries that grow every %d tokens", a.Window, a.Growth.Tokens)
+	case a.Bidirectional && (a.Window > 0 || a.Cache.HeadSize > maxBidirectionalHeadSize || a.Cache.Latent):
+		return fmt.Errorf("attention to later rows needs plain heads of up to %d and no window", maxBidirectionalHeadSize)
 	case a.Cache.Kind == Window && (a.Window < 1 || a.Window > a.Cache.WindowTokens):
 		return fmt.Errorf("attention with a window of %d needs more than its cache's %d tokens", a.Window, a.Cache.WindowTokens)
 	}

@@ -28,8 +28,9 @@ func Records(maxRows, draftRows, contextTokens int) int {
 // Plan is one step's work. It keeps its memory from step to step.
 type Plan struct {
 	Heads source.Heads
-	// Window is as in package program.
-	Window int32
+	// Window and Bidirectional are as in package program.
+	Window        int32
+	Bidirectional bool
 	// DecodeBlocks and PrefillBlocks are how many blocks of each kernel the card runs at once.
 	DecodeBlocks, PrefillBlocks int
 	Records                     int

@@ -22,6 +22,11 @@ func (p *Plan) listPrefill(batch *step.Batch) {
 				Row: p.firstRows[i] + done, Rows: count, Lane: seq.Lane, Position: seq.Start + done,
 				FirstKey: p.firstKey(seq.Start + done), EndKey: seq.Start + done + count, Record: source.NoRecord,
 			})
+			if p.Bidirectional { // Every row sees what the sequence's last one does.
+				piece := &p.Prefill[len(p.Prefill)-1]
+				piece.EndKey = seq.Start + seq.Rows
+				piece.Position = piece.EndKey - 1
+			}
 		}
 	}
 	slices.SortFunc(p.Prefill, func(a, b source.Piece) int { return int(b.EndKey - a.EndKey) })

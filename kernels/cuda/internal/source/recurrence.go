@@ -30,11 +30,12 @@ func (l *Library) Recurrent(r *program.Recurrence, pieceBytes int) (k Recurrent,
 }
 
 // Pointwise is the kernels of cu/pointwise.cu.
-type Pointwise struct{ Apply, GatedNorm *nvidia.Kernel }
+type Pointwise struct{ Apply, GatedNorm, Tap *nvidia.Kernel }
 
 // Pointwise loads them.
 func (l *Library) Pointwise() (k Pointwise, err error) {
-	err = l.load("pointwise.cu", nil, request{&k.Apply, "pointwise", 256, 0}, request{&k.GatedNorm, "gated_norm", 256, 0})
+	err = l.load("pointwise.cu", nil, request{&k.Apply, "pointwise", 256, 0}, request{&k.GatedNorm, "gated_norm", 256, 0},
+		request{&k.Tap, "tap", 256, 0})
 	return k, err
 }
 
@@ -96,6 +97,12 @@ type PointwiseArgs struct {
 	Quads, FromStride int32
 	Function          program.Function
 	_                 int32
+}
+
+// TapArgs is the argument of tap.
+type TapArgs struct {
+	To, From        nvidia.Ptr
+	Quads, ToStride int32
 }
 
 // GatedNormArgs is the argument of gated_norm.

@@ -31,6 +31,23 @@ KERNEL(THREADS) pointwise(PointwiseArgs a) {
   to = {pack(apply(old.x, x.x), apply(old.y, x.y)), pack(apply(old.z, x.z), apply(old.w, x.w))};
 }
 
+struct TapArgs {
+  uint2* to;  // Its first column.
+  const float4* from;
+  int quads, to_stride;
+};
+
+// program.Tap. Block (row, y) takes a quad a thread.
+KERNEL(THREADS) tap(TapArgs a) {
+  admit_successor();
+  await_inputs();
+  const i64 row = blockIdx.x;
+  const int quad = blockIdx.y * THREADS + threadIdx.x;
+  if (quad >= a.quads) return;
+  const float4 v = a.from[row * a.quads + quad];
+  a.to[row * a.to_stride + quad] = {pack(v.x, v.y), pack(v.z, v.w)};
+}
+
 struct GatedNormArgs {
   uint2* values;
   const uint2* gates;

@@ -61,7 +61,8 @@ KERNEL(THREADS, 1) prefill(AttentionArgs a) {
     load_query_step<2>(q[step], ring + STAGE_BYTES + first_query * HEAD_BYTES, step);
   }
 
-  auto position_of = [&](int query) { return piece.position + min(query, queries - 1) / GROUP; };
+  // Rows that also attend to later ones are given the position of the last key, and must see none beyond it.
+  auto position_of = [&](int query) { return min(piece.position + min(query, queries - 1) / GROUP, piece.end_key - 1); };
   const int last_position = first_query < queries ? position_of(first_query + 15) : -1;
   WarpResult segment, total;
   park(total);
