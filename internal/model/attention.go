@@ -17,6 +17,8 @@ type heads struct {
 	isLatent              bool
 	// keepsAll keeps every token's KV, although there is a window.
 	keepsAll bool
+	// isBidirectional lets a row attend to the later rows of its step.
+	isBidirectional bool
 }
 
 // headsOf returns what the fields that all families share say of a layer.
@@ -32,6 +34,7 @@ func (b *builder) nextLayer(module string, h heads) program.AttentionLayer {
 	if kind == nil {
 		cache := &program.Cache{Kind: program.Full, KVHeads: h.kvHeads, HeadSize: h.size, FP8: b.config.fp8KV, Latent: h.isLatent}
 		kind = &program.Attention{Cache: cache, Heads: b.config.Heads, Rope: *h.rope, Scale: h.scale, Window: h.window, Growth: h.growth}
+		kind.Bidirectional = h.isBidirectional
 		b.kinds[h] = kind
 		b.Caches = append(b.Caches, cache)
 		b.Attentions = append(b.Attentions, kind)

@@ -19,9 +19,9 @@ func (b *builder) embed(module string) *program.Embed {
 		b.headIsTable = true
 	}
 	b.embeddings = stack(b.matrix(module, quant.Embedding, c.Vocab, c.Hidden))
-	op := &program.Embed{Residual: b.residual, Table: b.embeddings}
-	b.add(op)
-	return op
+	b.embedding = &program.Embed{Residual: b.residual, Table: b.embeddings}
+	b.add(b.embedding)
+	return b.embedding
 }
 
 // layers yields each layer's number, and the prefix of its tensors.
@@ -31,6 +31,7 @@ func (b *builder) layers(module string) iter.Seq2[int, string] {
 			if b.err != nil || !yield(i, fmt.Sprintf("%s.%d.", module, i)) {
 				return
 			}
+			b.layerSums = append(b.layerSums, b.pending)
 		}
 	}
 }
@@ -86,6 +87,7 @@ func (b *builder) logits() {
 			b.table = b.embeddings
 		}
 		op.Hidden, op.Head = b.inputOf(head, b.hidden), stack(head)
+		b.headOrder = head.order
 	}
 	b.add(op)
 }

@@ -77,12 +77,7 @@ func (d *deepSeek) resolve(c *Config) error {
 func (d *deepSeek) build(b *builder) {
 	b.embed("model.embed_tokens")
 	for i, layer := range b.layers("model.layers") {
-		heads := b.config.headsOf(i)
-		heads.scale = d.scoreScale
-		heads.isLatent = true
-		b.norm(layer + "input_layernorm")
-		b.attendToLatent(layer+"self_attn", heads, &d.latentFields)
-		b.norm(layer + "post_attention_layernorm")
+		d.addAttention(b, i, layer)
 		if i < d.DenseLayers {
 			b.mlp(layer+"mlp", false)
 		} else {
@@ -91,6 +86,30 @@ func (d *deepSeek) build(b *builder) {
 	}
 	b.norm("model.norm")
 	b.logits()
+}
+
+// addAttention adds the first half of a layer, and the norm for the second.
+func (d *deepSeek) addAttention(b *builder, index int, layer string) {
+	heads := b.config.headsOf(index)
+	heads.scale = d.scoreScale
+	heads.isLatent = true
+	b.norm(layer + "input_layernorm")
+	b.attendToLatent(layer+"self_attn", heads, &d.latentFields)
+	b.norm(layer + "post_attention_layernorm")
+}
+
+// mtpModules are in the layer after the last.
+func (*deepSeek) mtpModules(c *Config) mtpModules {
+	layer := fmt.Sprintf("model.layers.%d.", c.Layers)
+	return mtpModules{
+		embeddingNorm: layer + "enorm", hiddenNorm: layer + "hnorm", projection: layer + "eh_proj",
+		layerPrefix: layer, finalNorm: layer + "shared_head.norm",
+	}
+}
+
+func (d *deepSeek) addMTPLayer(b *builder, prefix string) {
+	d.addAttention(b, b.config.Layers, prefix)
+	d.addExperts(b, prefix+"mlp")
 }
 
 func (d *deepSeek) addExperts(b *builder, module string) {

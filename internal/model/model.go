@@ -39,6 +39,14 @@ type Model struct {
 
 	// table is set while the config ties the head to these embeddings, but the checkpoint saves both.
 	table *weight.Matrix
+
+	// The rest is for drafters. headOrder is nil, or the order in which the head takes its inputs.
+	embedding *program.Embed
+	headOrder []int32
+	// layerSums has, for each layer, the operation after which the residual is that layer's output.
+	layerSums []*program.AddNorm
+	// borrowedHead is nil, or the Logits of a drafter that uses this model's head.
+	borrowedHead *program.Logits
 }
 
 // Build checks that the weights have all that the config describes. It reads no matrix.
@@ -48,11 +56,15 @@ func Build(config *Config, weights Weights) (*Model, error) {
 	if b.err != nil {
 		return nil, b.err
 	}
+	b.finish()
+	return b.Model, nil
+}
+
+func (b *builder) finish() {
 	b.forgetBeyondWindows()
 	b.markOutputRows()
 	b.warnOfQuantisation()
 	b.reportUnusedTensors()
-	return b.Model, nil
 }
 
 // TieHead settles a head that the config ties to the embeddings although the checkpoint saves it too.
@@ -71,6 +83,9 @@ func (m *Model) TieHead() error {
 	} else {
 		m.Warnings = append(m.Warnings, "config.json sets tie_word_embeddings, but the saved lm_head differs from the embeddings, "+
 			"so it is used as the head, as in transformers. Set tie_word_embeddings to false to silence this.")
+	}
+	if m.borrowedHead != nil {
+		m.borrowedHead.Head = head.Head
 	}
 	m.table = nil
 	return nil

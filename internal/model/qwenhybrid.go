@@ -130,10 +130,7 @@ func (q *qwenHybrid) build(b *builder) {
 		if q.layerTypes[i] == recurrentLayer {
 			b.deltaNet(layer+"linear_attn", kind, deltaInputs(layer+"linear_attn", kind))
 		} else {
-			b.attend(layer+"self_attn", attention{
-				heads: b.config.headsOf(i), qkvBias: q.AttentionBias, outBias: q.AttentionBias,
-				normsHeads: true, gatesOutput: true, rotarySize: q.rotarySize,
-			})
+			b.attend(layer+"self_attn", q.attention(b.config, i))
 		}
 		b.norm(layer + "post_attention_layernorm")
 		if !q.hasExperts || slices.Contains(q.DenseLayers, i) || (i+1)%q.SparseStep != 0 {
@@ -144,6 +141,31 @@ func (q *qwenHybrid) build(b *builder) {
 	}
 	b.norm("model.norm")
 	b.logits()
+}
+
+func (q *qwenHybrid) attention(c *Config, layer int) attention {
+	return attention{
+		heads: c.headsOf(layer), qkvBias: q.AttentionBias, outBias: q.AttentionBias,
+		normsHeads: true, gatesOutput: true, rotarySize: q.rotarySize,
+	}
+}
+
+func (*qwenHybrid) mtpModules(*Config) mtpModules {
+	return mtpModules{
+		embeddingNorm: "mtp.pre_fc_norm_embedding", hiddenNorm: "mtp.pre_fc_norm_hidden", projection: "mtp.fc",
+		layerPrefix: "mtp.layers.0.", finalNorm: "mtp.norm", isAtRoot: true,
+	}
+}
+
+func (q *qwenHybrid) addMTPLayer(b *builder, prefix string) {
+	b.norm(prefix + "input_layernorm")
+	b.attend(prefix+"self_attn", q.attention(b.config, b.config.Layers))
+	b.norm(prefix + "post_attention_layernorm")
+	if q.hasExperts {
+		q.addExperts(b, prefix+"mlp")
+	} else {
+		b.mlp(prefix+"mlp", false)
+	}
 }
 
 // addExperts adds the routed experts to a shared one, which has a gate of its own.

@@ -49,6 +49,9 @@ func (s Storage) Apply(c *Config) error {
 	return cmp.Or(s.Validate(), s.applyToWeights(c), s.applyToKV(c))
 }
 
+// IsQuantised reports whether the checkpoint's own weights are, so that they cannot be rounded on loading.
+func (c *Config) IsQuantised() bool { return c.quantisation.QuantisesWeights() }
+
 func (s Storage) applyToWeights(c *Config) error {
 	name := strings.ToLower(s.Quantization)
 	format, rounds := roundings[name]
