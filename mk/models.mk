@@ -1,4 +1,4 @@
-.PHONY: test-granite test-configs bench-perplexity generate-families generate-quantised
+.PHONY: test-granite test-configs bench-perplexity generate-families generate-drafters generate-quantised
 SLOW_SUITES += test-granite test-configs
 
 # A real mixture of experts, against transformers and behind a server. It downloads 2.7 GB.
@@ -19,6 +19,9 @@ bench-perplexity:
 # These rewrite the committed fixtures and their expected values. NAMES picks some. They need micromamba.
 generate-families:
 	$$(tools/sglang_reference)/bin/python tools/family_reference.py $(NAMES)
+
+generate-drafters:
+	$$(tools/sglang_reference)/bin/python tools/draft_reference.py
 
 generate-quantised:
 	$$(tools/quant_reference/environment)/bin/python tools/quant_reference/record.py $(NAMES)

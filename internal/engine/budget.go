@@ -6,6 +6,7 @@ import (
 	"radish/internal/compute"
 	"radish/internal/compute/program"
 	"radish/internal/compute/ranks"
+	"radish/internal/draft"
 	"radish/internal/host"
 	"radish/internal/model"
 	"radish/internal/step"
@@ -25,6 +26,8 @@ type Budget struct {
 	Caches                 step.Caches
 	// MaxDrafts bounds a request's drafts in one step. It is 0 without speculation.
 	MaxDrafts int
+	// DrafterWeightBytes and DrafterSlotBytes are the parts of WeightBytes and SlotBytes that a model that drafts takes.
+	DrafterWeightBytes, DrafterSlotBytes int64
 }
 
 // ReadMemory returns what a model could use of a device now, or of each of a group's.
@@ -74,16 +77,31 @@ func usableMemory(info kernels.Info, own kernels.Memory, hostMemory ranks.HostMe
 // PlanBudget sizes the pool and the limits for a program that is not loaded yet. modelTokens is the
 // context that the model is made for.
 func PlanBudget(device compute.Sizer, memory kvpool.Memory, p *program.Program, modelTokens int, options Options) (Budget, error) {
+	return planBudget(device, memory, p, nil, modelTokens, options)
+}
+
+// planBudget also counts a model that drafts, unless that is nil.
+func planBudget(device compute.Sizer, memory kvpool.Memory, p *program.Program, drafter *draft.Model, modelTokens int, options Options) (Budget, error) {
 	contextTokens, err := options.contextTokens(modelTokens)
 	if err != nil {
 		return Budget{}, err
 	}
 	budget := Budget{Memory: memory, WeightBytes: p.WeightBytes(), SlotBytes: p.SlotBytes(), Caches: p.StepCaches()}
+	budget.DrafterWeightBytes, budget.DrafterSlotBytes = drafter.WeightBytes(p), drafter.SlotBytes()
+	budget.WeightBytes += budget.DrafterWeightBytes
+	budget.SlotBytes += budget.DrafterSlotBytes
 	budget.MaxDrafts = options.Speculation.maxDrafts()
 	budget.Plan, err = kvpool.Size(memory, kvpool.Demand{
 		WeightBytes: budget.WeightBytes, BytesPerSlot: budget.SlotBytes, Caches: budget.Caches, ContextTokens: contextTokens,
-		WorkspaceBytes: func(plan kvpool.Plan) int64 { return device.WorkspaceBytes(p, budget.capacityOf(plan)) },
+		WorkspaceBytes: func(plan kvpool.Plan) int64 {
+			capacity := budget.capacityOf(plan)
+			return device.WorkspaceBytes(p, capacity) + drafter.WorkspaceBytes(device, capacity)
+		},
 	}, options.limits())
+	if err != nil && drafter != nil {
+		err = fmt.Errorf("with its drafter, which adds %s of weights and %s to each slot, %w",
+			kvpool.FormatBytes(budget.DrafterWeightBytes), kvpool.FormatBytes(budget.DrafterSlotBytes), err)
+	}
 	return budget, err
 }
 

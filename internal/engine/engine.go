@@ -68,14 +68,14 @@ func OpenWatched(options Options, log *zap.Logger, watch func(Status)) (*Engine,
 		defer s.files.Close()
 		weights = s.files
 	}
-	s.built, err = model.Build(config, weights)
-	if err != nil {
+	if err := s.buildTarget(weights); err != nil {
 		return nil, fmt.Errorf("%s: %w", options.Dir, err)
 	}
 	s.identity.addModel("target", options.Dir, s.files)
 	if err := s.openDevice(); err != nil {
 		return nil, err
 	}
+	defer s.drafter.closeFiles()
 	if err := s.start(); err != nil {
 		err = s.explain(err)
 		s.Close()

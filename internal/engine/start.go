@@ -42,6 +42,7 @@ type starter struct {
 	// files is nil for dummy weights.
 	files    *checkpoint.Checkpoint
 	identity identity
+	drafter  drafter
 
 	log    *zap.Logger
 	phases phases
@@ -80,6 +81,9 @@ func (s *starter) openDevice() (err error) {
 }
 
 func (s *starter) start() error {
+	if err := s.buildDraftModel(s.device.Info().Kind == "cpu"); err != nil {
+		return err
+	}
 	if err := s.fitProgram(); err != nil {
 		return err
 	}
@@ -92,19 +96,24 @@ func (s *starter) start() error {
 	if err != nil {
 		return err
 	}
-	if err := s.checkKernels(p); err != nil {
-		return err
+	for _, p := range s.programs() {
+		if err := s.checkKernels(p); err != nil {
+			return err
+		}
 	}
 	s.phases.done("check the kernels")
 
-	if err := s.readWeights(func() error { return compute.LoadWeights(s.loader(budget.Memory), p) }); err != nil {
+	if err := s.readWeights(func() error { return compute.LoadWeights(s.loader(budget.Memory, s.files), p) }); err != nil {
+		return err
+	}
+	if err := s.readWeights(func() error { return s.loadDrafter(budget.Memory) }); err != nil {
 		return err
 	}
 	// Loading leaves tens of MB of garbage, and serving makes too little to get that collected soon.
 	debug.FreeOSMemory()
 	s.phases.done("load the weights", zap.String("architecture", s.config.Architecture),
 		zap.Int64("parameters", p.Parameters()), zap.String("dtype", string(s.device.Info().DType)))
-	s.log.Info(fmt.Sprintf("Weights: %s, %s", kvpool.FormatBytes(budget.WeightBytes), strings.Join(s.built.Formats(), ", ")))
+	s.log.Info(fmt.Sprintf("Weights: %s, %s", kvpool.FormatBytes(p.WeightBytes()), strings.Join(s.built.Formats(), ", ")))
 	if err := s.tune(budget); err != nil {
 		return err
 	}
@@ -140,6 +149,9 @@ func (s *starter) start() error {
 		s.async = step.Async(s.running)
 		s.Model, s.Host = s.async, s.async
 		s.Memory = s.async.MemoryOf(s.running)
+		if s.Drafter != nil {
+			s.Drafter = s.async.DrafterOf(s.Drafter)
+		}
 	}
 	if features := compute.FeaturesOf(s.device); features != nil {
 		features.OnChange = nil
@@ -159,12 +171,18 @@ func (s *starter) fitProgram() (err error) {
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.options.Dir, err)
 	}
-	if err := s.readWeights(s.built.TieHead); err != nil || s.group == nil {
+	if err := s.checkDrafter(s.device); err != nil {
+		return err
+	}
+	if err := s.readWeights(s.tieHeads); err != nil || s.group == nil {
 		return err
 	}
 	s.built.Program, err = s.group.Divide(targetProgram, s.built.Program)
 	s.log.Info(fmt.Sprintf("The sizes that follow are those of each of the %d ranks.", s.group.Size().Ranks))
-	return err
+	if err != nil {
+		return err
+	}
+	return s.divideDrafter()
 }
 
 // readWeights runs work that reads the checkpoint.
@@ -182,12 +200,12 @@ func (s *starter) readWeights(work func() error) error {
 // loader returns the device to load the weights through. A GPU that shares the host's memory may be
 // refused what the file cache holds, so there the checkpoint's pages go as soon as they are read.
 // Elsewhere they stay, and speed the next start.
-func (s *starter) loader(memory kvpool.Memory) compute.Device {
-	if memory.Kind != kvpool.Integrated || s.files == nil {
+func (s *starter) loader(memory kvpool.Memory, files *checkpoint.Checkpoint) compute.Device {
+	if memory.Kind != kvpool.Integrated || files == nil {
 		return s.device
 	}
-	s.files.DropCachedPages()
-	return pageDropper{s.device, s.files}
+	files.DropCachedPages()
+	return pageDropper{s.device, files}
 }
 
 type pageDropper struct {
@@ -205,9 +223,13 @@ func (s *starter) tune(budget Budget) error {
 	if !tunes {
 		return nil
 	}
-	warnings, err := tuner.Tune(s.built.Program, budget.capacity().MaxRows)
-	if err != nil {
-		return err
+	var warnings []string
+	for _, p := range s.programs() {
+		more, err := tuner.Tune(p, budget.capacity().MaxRows)
+		if err != nil {
+			return err
+		}
+		warnings = append(warnings, slices.DeleteFunc(more, func(warning string) bool { return slices.Contains(warnings, warning) })...)
 	}
 	s.phases.done("choose the kernels")
 	logWarnings(s.log, warnings)
@@ -221,7 +243,7 @@ func (s *starter) planBudget(loadedBytes int64) (Budget, error) {
 		return Budget{}, err
 	}
 	memory.AvailableBytes = min(memory.TotalBytes, memory.AvailableBytes+loadedBytes)
-	return PlanBudget(s.device, memory, s.built.Program, s.config.ContextTokens, s.options)
+	return planBudget(s.device, memory, s.built.Program, s.drafter.Model, s.config.ContextTokens, s.options)
 }
 
 // allocate starts the program. If the device refuses memory that seemed to be available, the pool
@@ -230,7 +252,7 @@ func (s *starter) allocate(planned Budget) (Budget, error) {
 	const smallestPoolTokens = 256
 	budget := planned
 	for {
-		running, err := s.device.Start(s.built.Program, budget.capacity())
+		running, err := s.startPrograms(budget.capacity())
 		if err == nil {
 			s.running = running
 			break
@@ -247,7 +269,7 @@ func (s *starter) allocate(planned Budget) (Budget, error) {
 		}
 		options := s.options
 		options.MaxTotalTokens = max(smallest, tokens)
-		budget, err = PlanBudget(s.device, budget.Memory, s.built.Program, s.config.ContextTokens, options)
+		budget, err = planBudget(s.device, budget.Memory, s.built.Program, s.drafter.Model, s.config.ContextTokens, options)
 		if err != nil {
 			return budget, err
 		}

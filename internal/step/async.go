@@ -151,6 +151,27 @@ func (a *AsyncModel) Restored() (int, error) {
 	}
 }
 
+// DrafterOf returns a drafter that shares the wrapped model, and so must run in turn with its other work.
+func (a *AsyncModel) DrafterOf(drafter Drafter) Drafter { return asyncDrafter{drafter, a} }
+
+type asyncDrafter struct {
+	drafter Drafter
+	async   *AsyncModel
+}
+
+// Draft can wait as for a step, since none is open.
+func (d asyncDrafter) Draft(proposals []Proposal) error {
+	d.async.jobs <- func() error {
+		err := d.drafter.Draft(proposals)
+		if err == nil {
+			d.async.done <- outcome{}
+		}
+		return err
+	}
+	_, err := d.async.Wait()
+	return err
+}
+
 // CloneScores returns a copy of scores that outlives their Result.
 func CloneScores(scores []Score) []Score {
 	if len(scores) == 0 {

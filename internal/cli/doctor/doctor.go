@@ -202,9 +202,15 @@ func (d *doctor) budget(device compute.Sizer, memory kvpool.Memory, s subject) e
 		d.describeRank(s)
 	}
 	b, err := engine.PlanBudget(device, memory, s.program, s.config.ContextTokens, d.Engine)
+	if d.Engine.Speculation.Algorithm != "" {
+		b, err = engine.PlanSpeculation(device, memory, s.config, d.Engine)
+	}
 	if err = cmp.Or(device.Check(s.program), err); err != nil {
 		d.line("Refused", "%v", err)
 		return err
+	}
+	if b.DrafterSlotBytes > 0 {
+		d.line("Drafter", "%s of weights, and %s of each token's KV", kvpool.FormatBytes(b.DrafterWeightBytes), kvpool.FormatBytes(b.DrafterSlotBytes))
 	}
 	d.line("Workspace", "%s (chunks of %d tokens, %d running requests)", kvpool.FormatBytes(b.WorkspaceBytes), b.ChunkTokens, b.Lanes)
 	d.line("KV pool", "%s (%d tokens of %s)", kvpool.FormatBytes(b.PoolBytes()), b.PoolTokens, kvpool.FormatBytes(b.SlotBytes))

@@ -23,7 +23,7 @@ func speculationFlags(o *server.Options) []flag {
 			help: "A folder or Hugging Face id of the draft model, for STANDALONE and DFLASH."},
 		{name: "speculative-draft-model-revision", value: text(&o.DraftRevision, "NAME"), derived: "main",
 			help: "The branch, tag or commit of the draft model to download."},
-		{name: "speculative-draft-model-quantization", value: anyName(), derived: "the checkpoint's",
+		{name: "speculative-draft-model-quantization", value: anyName(), derived: "int8 on the CPU, else the checkpoint's",
 			help: "As --quantization, for the draft model."},
 		{name: "speculative-num-steps", value: integer(new(int), 1, step.MaxDrafts), derived: "from the algorithm",
 			help: "The most drafts of one request in a step."},
