@@ -34,7 +34,7 @@ Weights = dict[str, torch.Tensor]
 # A drafter gives the logits of the drafts that follow so many tokens.
 Drafter = Callable[[int], torch.Tensor]
 
-MTP_TARGETS = ["qwen3.5", "qwen3.5-moe-mixed", "qwen3-next-int4", "deepseek-fp8"]
+MTP_TARGETS = ["qwen3.5", "qwen3.5-moe-mixed", "qwen3-next-int4", "deepseek-fp8", "qwen3.5-moe"]
 QWEN_MODULES = {"enorm": "mtp.pre_fc_norm_embedding", "hnorm": "mtp.pre_fc_norm_hidden", "eh_proj": "mtp.fc", "post_norm": "mtp.norm"}
 DEEPSEEK_LAYER = "model.layers.2."
 DEEPSEEK_MODULES = {name: DEEPSEEK_LAYER + name for name in ("enorm", "hnorm", "eh_proj")}

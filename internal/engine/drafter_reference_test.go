@@ -228,7 +228,7 @@ func TestTheToleranceRejectsAMistakeInADrafter(t *testing.T) {
 
 // A rank's engine cannot be spied on, so this looks at the drafts alone: those that follow nothing but the text.
 func TestDividedDraftersDraftAsTransformersDoes(t *testing.T) {
-	for _, name := range []string{"dflash"} {
+	for _, name := range []string{"mtp-qwen3.5-moe", "dflash"} {
 		t.Run(name, func(t *testing.T) {
 			fixture := testmodel.WithDrafter(t, name)
 			options := drafterOptions(fixture, "cpu")

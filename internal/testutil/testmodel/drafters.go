@@ -26,7 +26,7 @@ func (d *Drafter) Drafts() int { return len(d.Expected.Top) / len(d.Lengths) }
 
 // DrafterNames lists the fixtures that WithDrafter has.
 func DrafterNames() []string {
-	return []string{"mtp-qwen3.5", "mtp-qwen3.5-moe-mixed", "mtp-qwen3-next-int4", "mtp-deepseek-fp8", "dflash", "dflash-window"}
+	return []string{"mtp-qwen3.5", "mtp-qwen3.5-moe-mixed", "mtp-qwen3-next-int4", "mtp-deepseek-fp8", "mtp-qwen3.5-moe", "dflash", "dflash-window"}
 }
 
 // WithDrafter writes the models of that name into new folders.
