@@ -185,7 +185,9 @@ func (s *Scheduler) askDrafter(decoders []*request) error {
 	for _, r := range decoders {
 		if d := r.drafts; d.length > 0 {
 			d.guess = d.tokens[:copy(d.tokens[:d.length], answers[0].Tokens)]
-			if len(d.guess) == 0 {
+			if chunk := s.config.Info.ChunkTokens; len(d.guess) == 0 && d.backlog > chunk {
+				d.askedAt -= d.backlog - chunk // A draft model catches up by a chunk in each call.
+			} else if len(d.guess) == 0 {
 				d.guess = append(d.guess, noDraft)
 			}
 			answers = answers[1:]

@@ -96,6 +96,11 @@ func (m *machine) Draft(proposals []step.Proposal) error {
 	backlog, depth := 0, 0
 	for i := range proposals {
 		p := &proposals[i]
+		if len(p.IDs)-m.drafted[p.Lane] > machineChunk { // A draft model catches up by a chunk in each call.
+			backlog += machineChunk
+			m.drafted[p.Lane] += machineChunk
+			continue
+		}
 		backlog += max(len(p.IDs)-m.drafted[p.Lane], 1)
 		m.drafted[p.Lane] = len(p.IDs) + len(p.Keys) - 1
 		depth = max(depth, len(p.Keys))
@@ -113,10 +118,12 @@ func (m *machine) Draft(proposals []step.Proposal) error {
 	}
 	m.now += m.cost(backlog, m.draftShare)
 	if !m.isBlock {
-		m.now += time.Duration(depth-1) * m.cost(len(proposals), m.draftShare)
+		m.now += time.Duration(max(depth-1, 0)) * m.cost(len(proposals), m.draftShare)
 	}
 	return nil
 }
+
+const machineChunk = 512
 
 // serve runs so many streams to their end, with up to maxDrafts drafts, and returns the time that took.
 func (m *machine) serve(t *testing.T, streams, promptTokens, outputTokens, maxDrafts int) time.Duration {
@@ -125,7 +132,7 @@ func (m *machine) serve(t *testing.T, streams, promptTokens, outputTokens, maxDr
 	config := Config{
 		Model: m, Clock: func() time.Duration { return m.now },
 		Info: wire.Info{
-			Device: m.kind, Vocab: machineVocab, ContextTokens: 8192, PoolTokens: 1 << 17, PageSize: 1, ChunkTokens: 512,
+			Device: m.kind, Vocab: machineVocab, ContextTokens: 8192, PoolTokens: 1 << 17, PageSize: 1, ChunkTokens: machineChunk,
 			MaxRunning: streams, MaxDrafts: maxDrafts, DraftRows: min(streams*maxDrafts, 128),
 		},
 	}
@@ -199,6 +206,18 @@ func TestTheDraftLengthFollowsAcceptanceAndCost(t *testing.T) {
 				t.Error("too few steps overlapped")
 			}
 		})
+	}
+}
+
+// The calls in which it catches up give no drafts, and say nothing of its acceptance or of its usual cost.
+func TestADraftModelMayCatchUpOverSeveralSteps(t *testing.T) {
+	const promptTokens, outputTokens = 7000, 600
+	plain := machine{kind: "cuda", readTime: 10 * time.Millisecond, rowTime: time.Millisecond / 5, draftShare: 0.15, rightShare: always(0.7)}
+	drafting := plain
+	plainTime := plain.serve(t, 1, promptTokens, outputTokens, 0)
+	speedUp := float64(plainTime) / float64(drafting.serve(t, 1, promptTokens, outputTokens, 8))
+	if t.Logf("speed-up %.3f", speedUp); speedUp < 1.4 {
+		t.Error("that is too little")
 	}
 }
 

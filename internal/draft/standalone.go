@@ -14,6 +14,10 @@ func (p *Pair) draftStandalone() error {
 	if err := p.drafter.start(b); err != nil {
 		return err
 	}
+	if len(p.drafting) == 0 { // The caller times this call, and would otherwise blame the target.
+		_, err := p.drafter.wait(p.drafter.started - 1)
+		return err
+	}
 	// Each step starts before the tokens of the one before it are known. sampled has that one's proposals.
 	var sampled []*step.Proposal
 	for drafts := 1; len(p.drafting) > 0; drafts++ {
