@@ -31,7 +31,7 @@ func TestRanksGiveTheSameBitsHoweverARequestRuns(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := repetitiveWorkload(testmodel.Wide(t, name).Dir)
 			w.checkFlags(t, ranks, false)
-			flags := ranks + " --chunked-prefill-size 16 --page-size 4 --threads 16 --speculative-algorithm NGRAM --model-path " + w.model
+			flags := ranks + " --chunked-prefill-size 16 --page-size 4 --threads 16 --speculative-algorithm NGRAM --speculative-adaptive=false --model-path " + w.model
 			s := servetest.Start(t, strings.Fields(flags)...)
 			w.check(t, s, "drafting, alone", 1)
 			if cached, _ := w.check(t, s, "drafting, warm", 16); cached == 0 || s.Metric("radish_drafts_total") == 0 {

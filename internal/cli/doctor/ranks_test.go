@@ -8,6 +8,21 @@ import (
 	"radish/internal/testutil/testmodel"
 )
 
+func TestKimiInNVFP4FitsEightRTXPROsWithItsLongContext(t *testing.T) {
+	var out strings.Builder
+	options := Options{Model: testmodel.Published(t, "Kimi-K2.6-NVFP4"), Card: "rtxpro"}
+	options.Engine = engine.Options{ContextTokens: 200_000, Parallelism: engine.Parallelism{Ranks: 8}}
+	if err := Run(t.Context(), options, &out); err != nil {
+		t.Fatal(err, "\n", out.String())
+	}
+	expectLines(t, out.String(), `Ranks +8;`, `8 heads and 1 KV heads of 576$`, `384 of 384 experts, with 256 columns`, `Reductions +123 `, `Context +200000 tokens`)
+
+	options.Engine.Parallelism.Ranks = 4
+	if err := Run(t.Context(), options, &out); err == nil || !strings.Contains(err.Error(), "does not fit") {
+		t.Errorf("on four cards: %v", err)
+	}
+}
+
 func TestTheReportHasEachRankAndTimesTheirReductions(t *testing.T) {
 	var out strings.Builder
 	options := Options{Model: testmodel.Wide(t, "deltanet").Dir, Bench: true, Cases: []Case{{2, 1, 9, 0}}}
