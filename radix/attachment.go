@@ -108,7 +108,7 @@ func (t *Tree) attach(n *Node, blocks []*block) *attachment {
 
 // attachmentPages returns the size of an attachment at a page boundary.
 func (t *Tree) attachmentPages(position int) int {
-	return t.tailPages(position)*t.config.Caches.WindowSlots + t.statePages()
+	return t.config.Caches.SavePages(position, t.config.PageSize)
 }
 
 func (a *attachment) setBlocks(blocks []*block) {
@@ -121,16 +121,21 @@ func (a *attachment) setBlocks(blocks []*block) {
 // restoreAttachment starts an unlisted attachment on its way back from the host. The move locks its blocks.
 func (t *Tree) restoreAttachment(r *Request, a *attachment) {
 	t.MakeRoom(len(a.hostPages))
-	var blocks []*block
-	for range t.tailPages(a.node.end()) {
-		blocks = append(blocks, t.newWindowBlock())
-	}
-	if t.statePages() > 0 {
-		blocks = append(blocks, t.newState())
-	}
+	blocks := t.newAttachmentBlocks(a.node.end())
 	t.config.Mover.Restore(pagesOf(blocks), a.hostPages)
 	t.hostPool.Return(a.hostPages)
 	a.hostPages = nil
 	a.setBlocks(blocks)
 	a.restore = t.beginRestore(r, a)
+}
+
+// newAttachmentBlocks returns the locked blocks for an attachment at a page boundary.
+func (t *Tree) newAttachmentBlocks(position int) (blocks []*block) {
+	for range t.tailPages(position) {
+		blocks = append(blocks, t.newWindowBlock())
+	}
+	if t.statePages() > 0 {
+		blocks = append(blocks, t.newState())
+	}
+	return blocks
 }

@@ -24,6 +24,8 @@ type recent struct {
 	latest, earlier heldState
 	// unwritten lists the attachments that the step being planned saves. The request locks their states.
 	unwritten []*attachment
+	// loading has the locked blocks that a load from the disk fills.
+	loading []*block
 }
 
 type heldState struct {
@@ -56,16 +58,21 @@ func (t *Tree) resume(r *Request, a *attachment) {
 	for _, b := range a.blocks {
 		t.lockBlock(b)
 	}
-	r.position = a.node.end()
-	r.resumedAt = r.position
-	r.firstPage = t.firstTailPage(r.position)
-	r.window = slices.Clone(a.blocks[:t.tailPages(r.position)])
-	if t.statePages() > 0 {
-		r.latest = heldState{a.blocks[len(a.blocks)-1], r.position}
-	}
+	t.resumeAt(r, a.node.end(), a.blocks)
 	r.restore = max(r.restore, a.restore)
 	if a.isQueued() {
 		t.useAttachment(a)
+	}
+}
+
+// resumeAt starts a request at a page boundary, from an attachment's blocks that have been locked for it.
+func (t *Tree) resumeAt(r *Request, position int, blocks []*block) {
+	r.position = position
+	r.resumedAt = position
+	r.firstPage = t.firstTailPage(position)
+	r.window = slices.Clone(blocks[:t.tailPages(position)])
+	if t.statePages() > 0 {
+		r.latest = heldState{blocks[len(blocks)-1], position}
 	}
 }
 

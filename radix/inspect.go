@@ -172,6 +172,7 @@ func (t *Tree) checkBlocks(held []*Request, nodes []*Node) ([]*block, error) {
 			continue
 		}
 		count(lock, r.window...)
+		count(lock, r.loading...)
 		count(lock, r.latest.block, r.earlier.block)
 		for _, a := range r.unwritten {
 			unlisted[a] = true

@@ -12,7 +12,7 @@ import (
 func (s *Scheduler) admit(p *plan, limit, maxPrefills int, wholeOnly bool) {
 	open := func() bool { return len(s.freeLanes) > 0 && p.prefillTokens < limit && p.prefills < maxPrefills }
 	// A restore holds pages even after its request has gone, so the pool may not be empty yet.
-	orphaned := len(s.running) == 0 && s.tree.Restoring()
+	orphaned := len(s.running) == 0 && s.isRestoring()
 	if len(s.queue.requests) == 0 || !open() || orphaned || s.mover.hasFailure() {
 		return
 	}
@@ -21,6 +21,9 @@ func (s *Scheduler) admit(p *plan, limit, maxPrefills int, wholeOnly bool) {
 			return false
 		}
 		s.queue.match(r)
+		if s.followLoad(r) {
+			return true
+		}
 		uncached := len(r.ids) - r.cursor.Resumable()
 		room := limit - p.prefillTokens
 		if uncached > room && (wholeOnly || room < s.config.Info.PageSize) || s.prefixIsComing(r) {
@@ -34,7 +37,7 @@ func (s *Scheduler) admit(p *plan, limit, maxPrefills int, wholeOnly bool) {
 			return false
 		}
 		s.start(r)
-		return !s.tree.Ready(r.hold) || s.planChunk(p, r, limit)
+		return !s.isReady(r) || s.planChunk(p, r, limit)
 	}
 	for r := range s.queue.inOrder(s.config.Clock()) {
 		if s.share.holdsBack(r) {
@@ -54,7 +57,7 @@ func (s *Scheduler) admit(p *plan, limit, maxPrefills int, wholeOnly bool) {
 // prefixIsComing reports whether a running prefill is about to compute more of a request's prefix.
 func (s *Scheduler) prefixIsComing(r *request) bool {
 	for _, other := range s.running {
-		if other.decoding {
+		if other.decoding || other.disk.load != nil {
 			continue
 		}
 		if s.tree.WillShare(other.hold, other.ids, &r.cursor, r.matchable()) || s.willSaveFor(other, r) {
@@ -80,11 +83,13 @@ func (s *Scheduler) charge(r *request) float64 {
 // need is how many more slots a running request is forecast to take.
 func (s *Scheduler) need(r *request) float64 {
 	newTokens := s.forecast.newTokens(r)
+	// A load from the disk takes its pages at once.
+	untaken := newTokens - float64(max(r.disk.reserved-r.planned, 0))
 	if !s.config.Info.Caches.Forgets() {
-		return newTokens
+		return untaken
 	}
 	windowGrowth := max(s.windowTokens()-(r.planned-r.resumedAt), 0)
-	return newTokens + s.recentSlots(min(int(newTokens), windowGrowth), s.tree.StatesToCome(r.hold))
+	return untaken + s.recentSlots(min(int(newTokens), windowGrowth), s.tree.StatesToCome(r.hold))
 }
 
 // windowTokens is the most positions for which a request holds window KV between steps.
@@ -115,6 +120,7 @@ func (s *Scheduler) start(r *request) {
 	r.resumedAt = r.cursor.Resumable()
 	r.planned = r.resumedAt
 	r.admission = &wire.Admission{CachedTokens: min(r.planned, len(r.Prompt)-1), QueueTime: s.config.Clock() - r.arrival}
+	r.admission.HasDisk = s.disk.Tier != nil
 	if r.BypassCache {
 		r.admission.CachedTokens = 0 // What it reads of its other choices is no hit.
 	}
@@ -142,6 +148,7 @@ func (s *Scheduler) start(r *request) {
 	r.cursor = radix.Cursor{}
 	s.running = append(s.running, r)
 	s.share.countRunning(r, +1)
+	s.beginLoad(r)
 }
 
 // reportAdmission counts a request's cache hit, now that its matched prefix is on the device.
@@ -162,7 +169,8 @@ func (s *Scheduler) reportAdmission(p *plan, r *request) {
 
 func (s *Scheduler) countAdmission(p *plan, promptTokens int, admission *wire.Admission) {
 	s.stats.Admitted++
-	s.stats.DeviceHitTokens += int64(admission.CachedTokens - admission.HostTokens)
+	s.stats.DeviceHitTokens += int64(admission.CachedTokens - admission.HostTokens - admission.DiskTokens)
+	s.stats.DiskHitTokens += int64(admission.DiskTokens)
 	s.stats.HostHitTokens += int64(admission.HostTokens)
 	missed := int64(promptTokens - admission.CachedTokens)
 	if admission.Miss == wire.MissNoState {

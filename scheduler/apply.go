@@ -76,7 +76,7 @@ func (s *Scheduler) applySeq(r *request, seq *step.Seq, output *wire.Output) {
 // release gives back a running request's lane and pages. Its KV stays in the tree, but never that of
 // its last sampled token: whether that was computed depends on overlap, and the cache should not.
 func (s *Scheduler) release(r *request) {
-	s.tree.Release(r.hold, r.ids[:min(r.planned, max(len(r.ids)-1, len(r.Prompt)))])
+	s.releaseHold(r, r.ids[:min(r.planned, max(len(r.ids)-1, len(r.Prompt)))])
 	i := slices.Index(s.running, r)
 	s.running = slices.Delete(s.running, i, i+1)
 	s.share.countRunning(r, -1)

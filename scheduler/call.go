@@ -16,8 +16,9 @@ import (
 // call is what a call's requests share.
 type call struct {
 	// isWide says that the call has so many requests that it must leave room for others: see share.go.
-	isWide   bool
-	grammars callGrammars
+	isWide     bool
+	grammars   callGrammars
+	lastSearch sharedSearch
 }
 
 // privateSpace lets the choices of a prompt that bypasses the cache read each other's KV.

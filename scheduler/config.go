@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"radish/internal/disktier"
 	"radish/internal/ngram"
 	"radish/internal/step"
 	"radish/internal/wire"
@@ -38,6 +39,8 @@ type Options struct {
 
 	DisableCache   bool
 	DisableOverlap bool
+	// AwaitDisk makes a request wait for the disk tier even when computing would be sooner, unless the disk has stalled.
+	AwaitDisk bool
 
 	// NGram drafts from the request's own text and from earlier ones, of which it keeps NGramTokens tokens.
 	NGram       bool
@@ -64,6 +67,8 @@ type Config struct {
 	// Tiers is needed if Info.HostTokens is not zero. Host, whose transfers cannot fail, may stand in for it.
 	Tiers step.Tiers
 	Host  step.HostTier
+	// Disk is nil without a disk tier. Its buffers are reached through Tiers.
+	Disk *disktier.Tier
 	// Drafter or Options.NGram is needed if Info.MaxDrafts is not zero. A step may then give a request several tokens.
 	Drafter step.Drafter
 	// NewPolicy makes the eviction policy, anew after each flush. The default is LRU.
@@ -99,7 +104,7 @@ func (c *Config) resolve() error {
 		return fmt.Errorf("a model limit is not positive: %+v", info)
 	case info.ChunkTokens < info.PageSize || info.ContextTokens > (info.PoolTokens/info.PageSize-info.Caches.ExtraPages(info.PageSize))*info.PageSize:
 		return fmt.Errorf("a chunk must hold a page, and the pool a whole context: %+v", info)
-	case info.HostTokens > 0 && c.Host == nil && c.Tiers == nil:
+	case (info.HostTokens > 0 || c.Disk != nil) && c.Host == nil && c.Tiers == nil:
 		return errors.New("the model has no host tier")
 	case c.Model == nil:
 		return errors.New("there is no model")

@@ -46,6 +46,8 @@ type harness struct {
 	onOutput func(wire.Output)
 	// unchecked skips the walk of the whole tree after each step, for long scenarios.
 	unchecked bool
+	// disk is nil without a disk tier.
+	disk *testDisk
 }
 
 // answer is what a client would see of a request's content.
@@ -72,6 +74,7 @@ type setup struct {
 	drafter       step.Drafter
 	newPolicy     func() radix.Policy
 	listeners     []radix.Listener
+	disk          *diskSetup
 }
 
 func newHarness(t failer, given setup) *harness {
@@ -80,6 +83,9 @@ func newHarness(t failer, given setup) *harness {
 	info.Vocab, info.PageSize = cmp.Or(info.Vocab, 1000), cmp.Or(info.PageSize, 1)
 	info.PoolTokens, info.ChunkTokens = cmp.Or(info.PoolTokens, 4096), cmp.Or(info.ChunkTokens, 512)
 	info.ContextTokens, info.MaxRunning = cmp.Or(info.ContextTokens, info.PoolTokens), cmp.Or(info.MaxRunning, 32)
+	if given.disk != nil {
+		info.StagingSlots = 2 * given.disk.buffers * given.disk.blockTokens
+	}
 	warnings, log := observer.New(zap.WarnLevel)
 	h := &harness{t: t, replies: map[uint64]*reply{}, log: log}
 	model := fake.New(fake.Options{
@@ -92,8 +98,9 @@ func newHarness(t failer, given setup) *harness {
 		},
 	})
 	s, err := New(Config{
-		Options: given.Options, Info: info, Model: model, Tiers: model, Drafter: given.drafter, NewPolicy: given.newPolicy,
+		Options: given.Options, Info: info, Model: h.timed(model), Tiers: model, Drafter: given.drafter, NewPolicy: given.newPolicy,
 		Clock: func() time.Duration { return h.now }, Log: zap.New(warnings), Listeners: given.listeners,
+		Disk: h.openDisk(given.disk, info, model),
 	})
 	if err != nil {
 		t.Fatalf("%v", err)
@@ -148,6 +155,7 @@ func (h *harness) step() {
 	for h.s.collectGrammars(); h.s.grammars.compiling > 0; h.s.collectGrammars() {
 		<-h.s.grammars.wake
 	}
+	h.disk.runTasks()
 	update, err := h.s.Step()
 	if err != nil {
 		h.t.Fatalf("%v", err)
@@ -155,6 +163,7 @@ func (h *harness) step() {
 	h.now += stepTime
 	h.stats, h.mostRunning = update.Stats, max(h.mostRunning, update.Stats.Running)
 	h.flushes = append(h.flushes, update.Flushes...)
+	h.disk.record(update)
 	for _, output := range update.Outputs {
 		h.record(output)
 		if h.onOutput != nil {
@@ -196,14 +205,19 @@ func (h *harness) check() error {
 		held, lanes = append(held, r.hold), append(lanes, r.lane)
 	}
 	slices.Sort(lanes)
-	tokens, cached := 0, 0
+	for _, l := range s.disk.active {
+		if l.request == nil {
+			held = append(held, l.hold)
+		}
+	}
+	tokens, cached := s.disk.parkedTokens, 0
 	for _, r := range s.queue.requests {
 		tokens, cached = tokens+len(r.ids), cached+r.cursor.Resumable()
 	}
 	switch {
 	case len(lanes) != s.config.Info.MaxRunning || len(slices.Compact(lanes)) != s.config.Info.MaxRunning:
 		return fmt.Errorf("lanes are lost or shared: %v", lanes)
-	case len(s.live) != len(s.running)+len(s.queue.requests)+s.grammars.awaited:
+	case len(s.live) != len(s.running)+len(s.queue.requests)+s.grammars.awaited+s.disk.parkedRequests:
 		return fmt.Errorf("%d requests are live, %d run and %d wait", len(s.live), len(s.running), len(s.queue.requests))
 	case tokens != h.stats.WaitingTokens || tokens-cached != h.stats.WaitingUncachedTokens:
 		return fmt.Errorf("%d tokens wait, %d of them cached: %+v", tokens, cached, h.stats)
@@ -222,7 +236,7 @@ func (h *harness) drain() {
 	h.t.Helper()
 	const patience = 50_000
 	for range patience {
-		if h.step(); h.s.Idle() {
+		if h.step(); h.s.Idle() && !h.disk.hasTasks() {
 			return
 		}
 	}

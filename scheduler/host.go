@@ -16,6 +16,10 @@ type mover struct {
 	// loads lists the restores that the tree has not been told of, oldest first. settled counts those before them.
 	loads   []load
 	settled int
+	// stores counts the calls of Tiers.Store.
+	stores int
+	// staged has the disk tier's loads that have not been taken.
+	staged map[step.Ticket]load
 
 	// These are scratch memory.
 	transfer step.Transfer
@@ -27,10 +31,46 @@ type load struct {
 	ended, failed bool
 }
 
-func (m *mover) Offload(pages, hostPages []int32) {
+func (m *mover) Offload(pages, hostPages []int32) { m.store(m.transferOf(pages, hostPages)) }
+
+func (m *mover) store(transfer step.Transfer) {
+	m.stores++
 	if m.err == nil {
-		m.err = m.tiers.Store(m.transferOf(pages, hostPages))
+		m.err = m.tiers.Store(transfer)
 	}
+}
+
+// storeStaged copies pages to one of the disk tier's buffers, and returns the count of stores so far.
+func (m *mover) storeStaged(pages []int32, firstSlot int) int {
+	m.store(m.stagedTransfer(pages, firstSlot))
+	return m.stores
+}
+
+// loadStaged starts filling pages from one of the disk tier's buffers.
+func (m *mover) loadStaged(pages []int32, firstSlot int) (ticket step.Ticket) {
+	if m.err == nil {
+		ticket, m.err = m.tiers.Load(m.stagedTransfer(pages, firstSlot))
+		m.staged[ticket] = load{}
+	}
+	return ticket
+}
+
+// takeOutcome says how a call of loadStaged has ended, and then forgets it.
+func (m *mover) takeOutcome(ticket step.Ticket) (failed, hasEnded bool) {
+	l := m.staged[ticket]
+	if l.ended {
+		delete(m.staged, ticket)
+	}
+	return l.failed, l.ended
+}
+
+func (m *mover) stagedTransfer(pages []int32, firstSlot int) step.Transfer {
+	transfer := m.transferOf(pages, nil)
+	for i := range transfer.Slots {
+		transfer.TierSlots = append(transfer.TierSlots, int32(firstSlot+i))
+	}
+	m.transfer = transfer
+	return transfer
 }
 
 func (m *mover) Restore(pages, hostPages []int32) {
@@ -63,6 +103,10 @@ func (m *mover) appendSlots(slots, pages []int32) []int32 {
 func (m *mover) poll() (err error) {
 	m.outcomes, err = m.tiers.Poll(m.outcomes[:0])
 	for _, outcome := range m.outcomes {
+		if _, isStaged := m.staged[outcome.Ticket]; isStaged {
+			m.staged[outcome.Ticket] = load{ended: true, failed: outcome.Failed}
+			continue
+		}
 		i := slices.IndexFunc(m.loads, func(l load) bool { return l.ticket == outcome.Ticket })
 		m.loads[i].ended = true
 		m.loads[i].failed = outcome.Failed
@@ -82,7 +126,7 @@ func (m *mover) hasFailure() bool {
 // collectRestores tells the tree how its moves from the host have ended. A failure is a miss: once the
 // other moves have ended too, the requests that were waiting for any of them are matched again.
 func (s *Scheduler) collectRestores() error {
-	if !s.tree.Restoring() {
+	if !s.tree.Restoring() && len(s.mover.staged) == 0 {
 		return nil
 	}
 	m := &s.mover

@@ -169,62 +169,71 @@ func isPrefix[T any](part, whole []T) bool {
 func TestAnswersDoNotDependOnScheduling(t *testing.T) {
 	// seen counts what must happen for the runs to mean anything.
 	seen := map[string]int64{}
-	rapid.Check(t, func(t *rapid.T) {
-		h := newHarness(t, drawSetup(t))
-		h.s.Handle(&wire.Command{Vocabulary: tinyVocabulary()})
-		var requests []wire.Request
-		for range 60 {
-			switch operation := rapid.IntRange(0, 19).Draw(t, "operation"); {
-			case operation < 8:
-				call := drawCall(t)
-				requests = append(requests, call...)
-				h.submitCall(call...)
-			case operation < 17:
-				for range rapid.IntRange(1, 12).Draw(t, "steps") {
-					h.step()
-				}
-			case operation < 19:
-				h.s.Handle(&wire.Command{Abort: []uint64{uint64(len(requests) - rapid.IntRange(0, 4).Draw(t, "abort"))}})
-			default:
-				h.flush(time.Duration(rapid.IntRange(0, 50).Draw(t, "flush")) * stepTime)
-			}
-		}
-		h.drain()
+	rapid.Check(t, func(t *rapid.T) { checkScheduling(t, newHarness(t, drawSetup(t)), seen) })
+	requireSeen(t, seen)
+}
 
-		var prompted, cached int64
-		for i, r := range requests {
-			got, want := h.replies[uint64(i+1)], alone(t, r)
-			cut := got.Finish.Reason == wire.FinishAbort && isPrefix(got.Tokens, want.Tokens) &&
-				isPrefix(got.Scores, want.Scores) && isPrefix(got.PromptScores, want.PromptScores)
-			if !cut && !reflect.DeepEqual(got.answer, want) {
-				t.Fatalf("request %d:\n got %+v\nwant %+v", i+1, got.answer, want)
+// checkScheduling sends a scheduler random traffic, and compares each answer with that of the request alone.
+func checkScheduling(t *rapid.T, h *harness, seen map[string]int64) {
+	h.s.Handle(&wire.Command{Vocabulary: tinyVocabulary()})
+	var requests []wire.Request
+	for range 60 {
+		switch operation := rapid.IntRange(0, 19).Draw(t, "operation"); {
+		case operation < 8:
+			call := drawCall(t)
+			requests = append(requests, call...)
+			h.submitCall(call...)
+		case operation < 17:
+			for range rapid.IntRange(1, 12).Draw(t, "steps") {
+				h.step()
 			}
-			if got.admission != nil && !r.Uncounted {
-				prompted, cached = prompted+int64(len(r.Prompt)), cached+int64(got.admission.CachedTokens)
-			}
+		case operation < 19:
+			h.s.Handle(&wire.Command{Abort: []uint64{uint64(len(requests) - rapid.IntRange(0, 4).Draw(t, "abort"))}})
+		case h.disk != nil && rapid.IntRange(0, 9).Draw(t, "disk event") > 0:
+			h.disk.disturb(t)
+		default:
+			h.flush(time.Duration(rapid.IntRange(0, 50).Draw(t, "flush")) * stepTime)
 		}
-		equal(t, "hits counted", h.stats.DeviceHitTokens+h.stats.HostHitTokens, cached)
-		equal(t, "misses counted", sum(h.stats.MissedTokens[:])+h.stats.NoStateTokens, prompted-cached)
-		if h.s.config.DisableCache {
-			equal(t, "free without a cache", h.stats.FreeTokens, h.s.config.Info.PoolTokens)
+	}
+	h.drain()
+
+	var prompted, cached int64
+	for i, r := range requests {
+		got, want := h.replies[uint64(i+1)], alone(t, r)
+		cut := got.Finish.Reason == wire.FinishAbort && isPrefix(got.Tokens, want.Tokens) &&
+			isPrefix(got.Scores, want.Scores) && isPrefix(got.PromptScores, want.PromptScores)
+		if !cut && !reflect.DeepEqual(got.answer, want) {
+			t.Fatalf("request %d:\n got %+v\nwant %+v", i+1, got.answer, want)
 		}
-		equal(t, "bad victims", h.s.tree.Counters().BadVictims, 0)
-		h.flush(0)
-		h.drain()
-		equal(t, "free after a flush", h.stats.FreeTokens, h.s.config.Info.PoolTokens)
-		equal(t, "on the host after a flush", h.stats.HostUsedTokens, 0)
-		kind := "with full attention"
-		if h.s.config.Info.Caches.Forgets() {
-			kind = "with a model that forgets"
-			seen["misses for want of a state"] += h.stats.NoStateTokens
+		if got.admission != nil && !r.Uncounted {
+			prompted, cached = prompted+int64(len(r.Prompt)), cached+int64(got.admission.CachedTokens)
 		}
-		seen["retractions "+kind] += h.stats.Retractions
-		seen["device hits "+kind] += h.stats.DeviceHitTokens
-		seen["host hits "+kind] += h.stats.HostHitTokens
-		seen["evictions "+kind] += h.stats.Evictions
-		countDrafts(h, requests, seen)
-		seen["failed restores"] += int64(h.log.FilterMessageSnippet("transfers from the host tier failed").Len())
-	})
+	}
+	equal(t, "hits counted", h.stats.DeviceHitTokens+h.stats.HostHitTokens+h.stats.DiskHitTokens, cached)
+	equal(t, "misses counted", sum(h.stats.MissedTokens[:])+h.stats.NoStateTokens, prompted-cached)
+	if h.s.config.DisableCache {
+		equal(t, "free without a cache", h.stats.FreeTokens, h.s.config.Info.PoolTokens)
+	}
+	equal(t, "bad victims", h.s.tree.Counters().BadVictims, 0)
+	h.disk.keepThroughFlush()
+	h.flush(0)
+	h.drain()
+	equal(t, "free after a flush", h.stats.FreeTokens, h.s.config.Info.PoolTokens)
+	equal(t, "on the host after a flush", h.stats.HostUsedTokens, 0)
+	kind := "with full attention"
+	if h.s.config.Info.Caches.Forgets() {
+		kind = "with a model that forgets"
+		seen["misses for want of a state"] += h.stats.NoStateTokens
+	}
+	seen["retractions "+kind] += h.stats.Retractions
+	seen["device hits "+kind] += h.stats.DeviceHitTokens
+	seen["host hits "+kind] += h.stats.HostHitTokens
+	seen["evictions "+kind] += h.stats.Evictions
+	countDrafts(h, requests, seen)
+	seen["failed restores"] += int64(h.log.FilterMessageSnippet("transfers from the host tier failed").Len())
+}
+
+func requireSeen(t *testing.T, seen map[string]int64) {
 	for what, count := range seen {
 		if count == 0 && !t.Failed() {
 			t.Errorf("the runs were too easy: there were no %s", what)

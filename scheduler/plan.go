@@ -119,7 +119,7 @@ func (s *Scheduler) planPrefills(p *plan) {
 	chunk := s.config.Info.ChunkTokens
 	// Requests admitted on the way are appended to running, and planned as they are admitted.
 	for _, r := range s.running {
-		if r.decoding || !s.tree.Ready(r.hold) {
+		if r.decoding || !s.isReady(r) {
 			continue
 		}
 		if len(r.ids)-r.planned > chunk && p.prefills == 0 && s.config.MaxPrefillRequests > 1 {

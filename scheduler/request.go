@@ -18,6 +18,8 @@ const (
 	nowhere place = iota
 	awaitingGrammar
 	waiting
+	// parked is out of the queue, to wait for the disk.
+	parked
 	running
 )
 
@@ -47,6 +49,8 @@ type request struct {
 	// grammar is nil without a Grammar, and private unless the request bypasses the cache with other choices.
 	grammar *grammarUse
 	private *privateSpace
+
+	disk diskUse
 
 	// cursor and randomRank belong to the queue.
 	cursor     radix.Cursor

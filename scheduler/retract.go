@@ -12,6 +12,7 @@ import (
 func (s *Scheduler) makeRoomForDecodes() (pages int, ok bool) {
 	pages, starved := s.shortage()
 	if starved && !s.settled() {
+		s.disk.abandonLoads()
 		return 0, false
 	}
 	ratio := s.forecast.ratio
@@ -45,7 +46,7 @@ func (s *Scheduler) shortage() (pages int, starved bool) {
 		return pages, pages > available
 	}
 	first := s.running[0]
-	return 0, s.tree.PagesNeeded(first.hold, first.planned+1) > available
+	return 0, first.disk.load == nil && s.tree.PagesNeeded(first.hold, first.planned+1) > available
 }
 
 // retractionOrder puts first the request that loses least: the shortest output, then the latest arrival.
@@ -60,6 +61,7 @@ func (s *Scheduler) retractionOrder(a, b *request) int {
 func (s *Scheduler) retract(r *request) {
 	s.release(r)
 	s.queue.add(r)
+	s.startSearch(r)
 	s.stats.Retractions++
 	s.stats.RetractedInputTokens += int64(len(r.Prompt))
 	s.stats.RetractedOutputTokens += int64(r.generated())

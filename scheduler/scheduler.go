@@ -5,7 +5,7 @@
 // queue, and resumes later from whatever is still cached. Package step defines lane, row and slot.
 //
 // Invariants:
-//   - A live request is in exactly one place: awaiting its grammar, in the queue, or running.
+//   - A live request is in exactly one place: awaiting its grammar, in the queue, parked, or running.
 //   - Only running requests hold a lane and pages, and release is the one path that gives them back.
 //   - A chunk enters the tree when it is planned, before it is computed. Steps run in order, so every
 //     later reader finds it written, and a burst that shares a cold prefix computes it once.
@@ -20,6 +20,7 @@ package scheduler
 import (
 	"time"
 
+	"radish/internal/step"
 	"radish/internal/wire"
 	"radish/radix"
 )
@@ -29,6 +30,7 @@ type Scheduler struct {
 	config Config
 	tree   *radix.Tree
 	mover  mover
+	disk   disk
 
 	live     map[uint64]*request
 	arrivals uint64
@@ -70,7 +72,8 @@ func New(config Config) (*Scheduler, error) {
 	info := config.Info
 	s := &Scheduler{
 		config: config, live: map[uint64]*request{},
-		mover:    mover{tiers: config.Tiers, pageSize: info.PageSize},
+		mover:    mover{tiers: config.Tiers, pageSize: info.PageSize, staged: map[step.Ticket]load{}},
+		disk:     disk{Tier: config.Disk},
 		grammars: newGrammars(info.Vocab),
 		forecast: newForecast(config.Conservativeness),
 		share:    share{enabled: info.Device == "cpu" && !config.Priorities},
@@ -110,6 +113,9 @@ func (s *Scheduler) Handle(command *wire.Command) {
 			MaxDepthTokens: shape.MaxDepthTokens, MaxChildren: shape.MaxChildren, SharedTokens: shape.SharedTokens,
 		})
 	}
+	if command.Disk != nil {
+		s.handleDisk(command.Disk)
+	}
 }
 
 // enqueue queues a request that is ready to start, unless the output it resumes from is already whole.
@@ -122,6 +128,7 @@ func (s *Scheduler) enqueue(r *request) {
 		}
 	}
 	s.queue.add(r)
+	s.searchDisk(r)
 }
 
 // finish ends a request, wherever it is. A step in flight may still compute a row for it, which is ignored.
@@ -131,6 +138,8 @@ func (s *Scheduler) finish(r *request, finish wire.Finish) {
 		s.grammars.awaited--
 	case waiting:
 		s.queue.remove(r)
+	case parked:
+		s.disk.countParked(r, -1)
 	case running:
 		s.release(r)
 		if s.speculation != nil {
@@ -144,10 +153,15 @@ func (s *Scheduler) finish(r *request, finish wire.Finish) {
 }
 
 // Idle reports whether Step has nothing to do until the next command.
-func (s *Scheduler) Idle() bool { return len(s.live) == 0 && s.settled() && len(s.flushes) == 0 }
+func (s *Scheduler) Idle() bool {
+	return len(s.live) == 0 && s.settled() && len(s.flushes) == 0 && s.disk.isIdle()
+}
 
 // settled reports whether the device has no work outstanding.
-func (s *Scheduler) settled() bool { return s.inFlight == nil && !s.tree.Restoring() }
+func (s *Scheduler) settled() bool { return s.inFlight == nil && !s.isRestoring() }
+
+// isRestoring reports whether the device is filling pages from a lower tier.
+func (s *Scheduler) isRestoring() bool { return s.tree.Restoring() || s.disk.isRestoring() }
 
 // Step plans and starts a step, and completes the one before it. The update is valid until the next
 // call of Handle or Step. After an error the scheduler is not used again.
@@ -155,6 +169,9 @@ func (s *Scheduler) Step() (*wire.Update, error) {
 	s.beginUpdate()
 	s.collectGrammars()
 	if err := s.collectRestores(); err != nil {
+		return nil, err
+	}
+	if err := s.advanceDisk(); err != nil {
 		return nil, err
 	}
 	next, err := s.plan()
@@ -220,6 +237,7 @@ func (s *Scheduler) complete() error {
 	if s.speculation != nil {
 		s.speculation.lengths.completed(s.inFlight, s.config.Clock())
 	}
+	s.notePrefill(s.inFlight.prefillTokens)
 	s.journal.completed(s.inFlight, result)
 	s.apply(s.inFlight, result)
 	s.inFlight = nil
@@ -227,7 +245,7 @@ func (s *Scheduler) complete() error {
 }
 
 // answerFlushes grants the waiting flushes once nothing is live and the device has drained, and
-// refuses those whose time is up while something is live.
+// refuses those whose time is up while something is live. With a disk tier, the answer waits for that to be empty.
 func (s *Scheduler) answerFlushes() {
 	if len(s.flushes) == 0 || len(s.live) == 0 && !s.settled() {
 		return
@@ -240,6 +258,10 @@ func (s *Scheduler) answerFlushes() {
 		if s.speculation != nil {
 			s.speculation.flush()
 		}
+	}
+	if idle && s.disk.Tier != nil {
+		s.clearDisk(pendingClear{flushes: s.flushes})
+		s.flushes = nil
 	}
 	unanswered := s.flushes[:0]
 	for _, flush := range s.flushes {
@@ -284,5 +306,8 @@ func (s *Scheduler) currentStats() wire.Stats {
 	stats.Evictions = counters.Evictions
 	stats.EvictionTime = counters.EvictionTime
 	stats.EvictedTokens = counters.EvictedPages * int64(size)
+	if s.disk.Tier != nil {
+		s.addDiskStats(&stats)
+	}
 	return stats
 }

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// restorePoll is the pause between looks at a restore when no step can run meanwhile.
+	// restorePoll is the pause between looks at a transfer when no step can run meanwhile.
 	restorePoll = 100 * time.Microsecond
 	// heartbeat is the longest silence while requests are live but none can run.
 	heartbeat = 100 * time.Millisecond
@@ -24,8 +24,8 @@ func (s *Scheduler) Serve(port Port) error {
 			return err
 		}
 		stepped = update.Stats.Steps > sent.Steps || s.inFlight != nil
-		news := len(update.Outputs)+len(update.Flushes)+len(update.Inspections) > 0 || update.Stats != sent
-		if news || s.grammars.awaited > 0 {
+		news := len(update.Outputs)+len(update.Flushes)+len(update.Inspections)+len(update.DiskAnswers) > 0 || update.Stats != sent
+		if news || s.grammars.awaited > 0 || s.disk.isAwaited() {
 			if err := port.Send(update); err != nil {
 				return err
 			}
@@ -40,7 +40,7 @@ func (s *Scheduler) Serve(port Port) error {
 func (s *Scheduler) receive(commands <-chan *wire.Command, stepped bool) bool {
 	if s.Idle() || !stepped && len(s.grammars.freed) == 0 {
 		var timeout <-chan time.Time
-		if s.tree.Restoring() {
+		if s.isRestoring() || len(s.disk.staged) > 0 {
 			timeout = time.After(restorePoll)
 		} else if !s.Idle() {
 			timeout = time.After(heartbeat)
@@ -52,6 +52,7 @@ func (s *Scheduler) receive(commands <-chan *wire.Command, stepped bool) bool {
 			}
 			s.Handle(command)
 		case <-s.grammars.wake:
+		case <-s.disk.wake():
 		case <-timeout:
 		}
 	}

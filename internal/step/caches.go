@@ -39,6 +39,13 @@ func (c Caches) MaxChunkTokens(poolSlots int) int {
 	return max(poolSlots/poolShare/c.WindowSlots, leastTokens)
 }
 
+// SavePages returns how many pages it takes, beside KV, to resume a sequence at a page boundary: the
+// window's tail and a state.
+func (c Caches) SavePages(position, pageSize int) int {
+	tailPages := position/pageSize - max(position-c.WindowTokens+1, 0)/pageSize
+	return tailPages*c.WindowSlots + c.StatePages(pageSize)
+}
+
 // StatePages returns how many pages hold one state.
 func (c Caches) StatePages(pageSize int) int { return (c.StateSlots + pageSize - 1) / pageSize }
 

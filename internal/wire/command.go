@@ -17,6 +17,7 @@ type Command struct {
 	Flush *Flush
 	// Inspect, if not zero, asks for an Inspection with this id.
 	Inspect uint64
+	Disk    *DiskCommand
 }
 
 // Vocabulary gives grammars the bytes of each token. Tokens that are not text have none.

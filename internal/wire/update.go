@@ -20,6 +20,7 @@ type Update struct {
 	Flushes     []FlushResult
 	Inspections []Inspection
 	TreeChanges []TreeChange
+	DiskAnswers []DiskAnswer
 }
 
 // Info is what the scheduler process settled on at start.
@@ -41,6 +42,9 @@ type Info struct {
 	DraftRows int
 	// MaxDrafts bounds those of one request.
 	MaxDrafts int
+	// StagingSlots counts the host slots, after the first HostTokens, that the disk tier keeps for its
+	// transfers. It is 0 without a disk tier.
+	StagingSlots int
 	// EmbeddingSize, unless 0, says that the model cannot generate, and gives each prompt an embedding this long.
 	EmbeddingSize int
 
@@ -70,8 +74,11 @@ type Output struct {
 
 // Admission reports what the cache did for a prompt.
 type Admission struct {
-	// CachedTokens counts prompt tokens that were not computed. HostTokens of them came from the host tier.
-	CachedTokens, HostTokens int
+	// CachedTokens counts prompt tokens that were not computed. HostTokens of them came from the host
+	// tier, and DiskTokens from the disk tier.
+	CachedTokens, HostTokens, DiskTokens int
+	// HasDisk says that there is a disk tier.
+	HasDisk bool
 	// Miss says why no more were cached, and MissAt where: at CachedTokens, except that a divergence
 	// may lie further into that page.
 	Miss      MissReason
@@ -131,6 +138,8 @@ const (
 type FlushResult struct {
 	ID      uint64
 	Flushed bool
+	// DiskErr, unless empty, says why the disk tier may still have blocks although the rest was Flushed.
+	DiskErr string
 }
 
 // Inspection describes the tree's shape without its tokens.
@@ -182,9 +191,10 @@ type Stats struct {
 	// Steps counts finished steps.
 	Steps int64
 	// Admitted counts first admissions; each of their prompts' tokens is in exactly one of
-	// DeviceHitTokens, HostHitTokens and MissedTokens. Uncounted requests are left out. The entry
-	// for MissNone holds the tail that even a full hit computes.
+	// DeviceHitTokens, HostHitTokens, DiskHitTokens and MissedTokens. Uncounted requests are left out.
+	// The entry for MissNone holds the tail that even a full hit computes.
 	Admitted, DeviceHitTokens, HostHitTokens int64
+	DiskHitTokens                            int64
 	MissedTokens                             [MissReasons]int64
 	// NoStateTokens is the entry of MissedTokens for MissNoState.
 	NoStateTokens int64
@@ -197,4 +207,6 @@ type Stats struct {
 	// Evictions counts the times that room had to be made, and EvictionTime sums what they took.
 	Evictions, EvictedTokens int64
 	EvictionTime             time.Duration
+
+	Disk DiskStats
 }

@@ -14,7 +14,7 @@ import (
 
 // Options describe a fake model.
 type Options struct {
-	// Info gives Vocab, ContextTokens, PoolTokens, HostTokens, ChunkTokens, MaxRunning, Caches, DraftRows and EmbeddingSize.
+	// Info gives Vocab, ContextTokens, PoolTokens, HostTokens, StagingSlots, ChunkTokens, MaxRunning, Caches, DraftRows and EmbeddingSize.
 	Info wire.Info
 	// Script names the likeliest token after a context, which it must not keep. The default is Likeliest.
 	Script func(context []int32) int32
@@ -26,7 +26,7 @@ type Options struct {
 	TransferFails func() bool
 }
 
-// Model implements step.Model and step.Tiers.
+// Model implements step.Model, step.Tiers and step.HostMemory.
 type Model struct {
 	options Options
 	checker *step.Checker
@@ -56,12 +56,12 @@ func New(options Options) *Model {
 		checker: step.NewChecker(step.Limits{
 			Vocab: info.Vocab, Lanes: info.MaxRunning, ContextTokens: info.ContextTokens,
 			MaxRows:   info.ChunkTokens + info.MaxRunning + info.DraftRows,
-			PoolSlots: info.PoolTokens, HostSlots: info.HostTokens,
+			PoolSlots: info.PoolTokens, HostSlots: info.HostTokens + info.StagingSlots,
 			Caches: info.Caches, DraftRows: info.DraftRows, IsEmbedding: info.EmbeddingSize > 0,
 		}),
 		memory: memory{pool: make([]cell, info.PoolTokens), stateUses: map[int32]stateUse{}},
 		lanes:  make([]lane, info.MaxRunning),
-		tiers:  tiers{host: make([]cell, info.HostTokens)},
+		tiers:  tiers{host: make([]cell, info.HostTokens+info.StagingSlots)},
 	}
 }
 

@@ -11,6 +11,7 @@ type tiers struct {
 	host    []cell
 	loads   []load
 	tickets step.Ticket
+	stores  int
 }
 
 type load struct {
@@ -33,18 +34,19 @@ func (m *Model) beginTransfer(transfer step.Transfer) (fails bool, err error) {
 }
 
 // Store implements step.Tiers. It spoils the slots that hold KV, which their owner has given up.
-// Windows and states may have other holders.
+// Windows and states may have other holders, and the disk tier only takes a copy.
 func (m *Model) Store(transfer step.Transfer) error {
 	fails, err := m.beginTransfer(transfer)
 	if err != nil {
 		return err
 	}
+	m.stores++
 	for i, slot := range transfer.Slots {
 		m.host[transfer.TierSlots[i]] = m.pool[slot]
 		if fails {
 			m.host[transfer.TierSlots[i]] = lost
 		}
-		if m.pool[slot].part == 0 {
+		if m.pool[slot].part == 0 && int(transfer.TierSlots[i]) < m.options.Info.HostTokens {
 			m.pool[slot] = cell{}
 		}
 	}
