@@ -40,7 +40,7 @@ func replayTrace(t *testing.T, trace, flags string) (result replayed, printed st
 	return result, string(out)
 }
 
-func stopServer(t *testing.T, s *servetest.Server) {
+func stopServer(t testing.TB, s *servetest.Server) {
 	t.Helper()
 	if s.Signal(syscall.SIGTERM); s.Wait() != 0 {
 		t.Fatal("the server did not stop cleanly")

@@ -66,6 +66,8 @@ type Limits struct {
 	HostTier  bool
 	HostRatio float64
 	HostBytes int64
+	// StagingSlots is how many more host slots the disk tier needs.
+	StagingSlots int
 }
 
 // Plan is a division of memory. PoolTokens, HostTokens and ChunkTokens are multiples of PageSize,
@@ -73,6 +75,7 @@ type Limits struct {
 // hold, and has room for a whole context beside one request's window and states.
 type Plan struct {
 	PoolTokens, HostTokens     int
+	StagingSlots               int
 	ContextTokens, ChunkTokens int
 	Lanes, PageSize            int
 	WorkspaceBytes             int64
@@ -171,8 +174,14 @@ func (s sizer) shareBytes() int64 {
 
 // roomBytes is what is left for KV beside a workspace.
 func (s sizer) roomBytes(workspaceBytes int64) int64 {
-	return s.AvailableBytes - s.ReserveBytes() - s.WeightBytes - workspaceBytes
+	room := s.AvailableBytes - s.ReserveBytes() - s.WeightBytes - workspaceBytes
+	if s.Kind != Discrete {
+		room -= s.stagingBytes()
+	}
+	return room
 }
+
+func (s sizer) stagingBytes() int64 { return int64(s.StagingSlots) * s.BytesPerSlot }
 
 func (s sizer) mostTokens() int { return min(cmp.Or(s.MaxTotalTokens, maxTokens), maxTokens) }
 
@@ -210,7 +219,7 @@ func (s sizer) limit(contextTokens, poolTokens int) Plan {
 	}
 	chunk = min(chunk, s.Caches.MaxChunkTokens(poolTokens))
 	return Plan{
-		PoolTokens: poolTokens, ContextTokens: contextTokens, PageSize: s.PageSize,
+		PoolTokens: poolTokens, StagingSlots: s.StagingSlots, ContextTokens: contextTokens, PageSize: s.PageSize,
 		ChunkTokens: max(s.PageSize, min(s.pages(chunk), poolTokens)),
 		Lanes:       max(1, min(cmp.Or(s.Lanes, lanes), poolTokens/s.leastRequestSlots())),
 	}
@@ -226,7 +235,7 @@ func (s sizer) addHostTier(plan *Plan) error {
 	}
 	plan.HostTokens = s.tokensIn(wanted)
 	// Pinned memory cannot be swapped or reclaimed, so the host keeps a generous part.
-	if room := s.HostAvailableBytes - s.HostTotalBytes/8; s.Kind == Discrete && wanted > room {
+	if room := s.HostAvailableBytes - s.HostTotalBytes/8 - s.stagingBytes(); s.Kind == Discrete && wanted > room {
 		plan.HostTokens = s.tokensIn(room)
 		if s.HostBytes > 0 || s.HostRatio > 0 || plan.HostTokens == 0 {
 			return fmt.Errorf("a host tier of %s does not fit in the %s that the host can spare; lower --hicache-size or --hicache-ratio",
@@ -274,6 +283,10 @@ func (p *Plan) note(format string, arguments ...any) {
 func (s sizer) refusal(leastTokens int) error {
 	workspace := s.plan(min(leastTokens, s.ContextTokens)).WorkspaceBytes
 	kv := int64(leastTokens+s.extraSlots()) * s.BytesPerSlot
+	if room := s.roomBytes(workspace); s.Kind != Discrete && room < kv && room+s.stagingBytes() >= kv {
+		return fmt.Errorf("the disk tier's buffers of %s leave no room for the KV pool; drop --hicache-storage-backend, or free some memory",
+			FormatBytes(s.stagingBytes()))
+	}
 	why := ""
 	if s.Caches.Forgets() {
 		why = ", since " + s.describeExtra()

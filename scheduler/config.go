@@ -67,8 +67,8 @@ type Config struct {
 	// Tiers is needed if Info.HostTokens is not zero. Host, whose transfers cannot fail, may stand in for it.
 	Tiers step.Tiers
 	Host  step.HostTier
-	// Disk is nil without a disk tier. Its buffers are reached through Tiers.
-	Disk *disktier.Tier
+	// Disk is nil without a disk tier. Its Info and Log are the scheduler's, and its buffers are reached through Tiers.
+	Disk *disktier.Config
 	// Drafter or Options.NGram is needed if Info.MaxDrafts is not zero. A step may then give a request several tokens.
 	Drafter step.Drafter
 	// NewPolicy makes the eviction policy, anew after each flush. The default is LRU.

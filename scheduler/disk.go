@@ -42,6 +42,23 @@ type pendingClear struct {
 	command uint64
 }
 
+func (s *Scheduler) openDisk() {
+	if s.config.Disk == nil {
+		return
+	}
+	config := *s.config.Disk
+	config.Info, config.Log = s.config.Info, s.config.Log
+	s.disk.Tier = disktier.Open(config)
+	s.config.Log.Info(fmt.Sprintf("The disk tier keeps this model's blocks of %d tokens under %s.", s.disk.BlockTokens(), s.disk.Model()))
+}
+
+// close lets the model's memory be freed, although tasks may still wait for the disk.
+func (d *disk) close() {
+	if d.Tier != nil {
+		d.Close()
+	}
+}
+
 // isIdle reports whether the disk tier needs no further Step.
 func (d *disk) isIdle() bool {
 	return len(d.active)+len(d.jobs)+len(d.staged)+len(d.clears) == 0 && d.drain == nil

@@ -38,21 +38,31 @@ type testDisk struct {
 	tasks []func()
 	// isStalled keeps every task waiting.
 	isStalled bool
+	isInTask  bool
 	answers   []wire.DiskAnswer
 }
 
-func (h *harness) openDisk(given *diskSetup, info wire.Info, model *fake.Model) *disktier.Tier {
+func (h *harness) openDisk(given *diskSetup, model *fake.Model) *disktier.Config {
 	if given == nil {
 		return nil
 	}
-	d := &testDisk{diskSetup: *given, h: h, fs: &faultyfs.FS{Inject: given.inject}}
+	d := &testDisk{diskSetup: *given, h: h, fs: &faultyfs.FS{}}
+	d.fs.Inject = func(operation string) faultyfs.Fault {
+		if !d.isInTask {
+			h.t.Fatalf("the step loop called the file system's %s", operation)
+		}
+		if given.inject == nil {
+			return faultyfs.None
+		}
+		return given.inject(operation)
+	}
 	h.disk = d
-	return disktier.Open(disktier.Config{
+	return &disktier.Config{
 		Options:  disktier.Options{Dir: given.dir, MaxBytes: given.maxBytes},
-		Identity: []string{given.model}, Info: info, Memory: model, FS: d.fs, BlockTokens: given.blockTokens,
+		Identity: []string{given.model}, Memory: model, FS: d.fs, BlockTokens: given.blockTokens,
 		Clock: func() time.Duration { return h.now },
 		Go:    func(task func()) { d.tasks = append(d.tasks, task) },
-	})
+	}
 }
 
 // timed makes a step take time on the clock, so that a scheduler with a disk can measure its rate.
@@ -80,7 +90,9 @@ func (d *testDisk) runTasks() {
 		}
 		task := d.tasks[i]
 		d.tasks = slices.Delete(d.tasks, i, i+1)
+		d.isInTask = true
 		task()
+		d.isInTask = false
 	}
 }
 

@@ -33,6 +33,7 @@ func newOracle(wrongShare float64) *oracle {
 // watch connects the oracle to the harness whose drafter it is.
 func (o *oracle) watch(h *harness) {
 	o.h = h
+	clear(o.answers) // An earlier harness gave its requests the same ids.
 	h.onBatch = o.checkBatch
 }
 

@@ -100,7 +100,7 @@ func newHarness(t failer, given setup) *harness {
 	s, err := New(Config{
 		Options: given.Options, Info: info, Model: h.timed(model), Tiers: model, Drafter: given.drafter, NewPolicy: given.newPolicy,
 		Clock: func() time.Duration { return h.now }, Log: zap.New(warnings), Listeners: given.listeners,
-		Disk: h.openDisk(given.disk, info, model),
+		Disk: h.openDisk(given.disk, model),
 	})
 	if err != nil {
 		t.Fatalf("%v", err)

@@ -73,7 +73,6 @@ func New(config Config) (*Scheduler, error) {
 	s := &Scheduler{
 		config: config, live: map[uint64]*request{},
 		mover:    mover{tiers: config.Tiers, pageSize: info.PageSize, staged: map[step.Ticket]load{}},
-		disk:     disk{Tier: config.Disk},
 		grammars: newGrammars(info.Vocab),
 		forecast: newForecast(config.Conservativeness),
 		share:    share{enabled: info.Device == "cpu" && !config.Priorities},
@@ -84,6 +83,7 @@ func New(config Config) (*Scheduler, error) {
 	})
 	s.queue = newQueue(config.Options, s.tree)
 	s.journal = newJournal(config)
+	s.openDisk()
 	s.speculation = newSpeculation(&config)
 	for lane := info.MaxRunning - 1; lane >= 0; lane-- {
 		s.freeLanes = append(s.freeLanes, int32(lane))

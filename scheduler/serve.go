@@ -15,6 +15,7 @@ const (
 
 // Serve runs commands and steps until the port closes or an error ends it. It sleeps when idle.
 func (s *Scheduler) Serve(port Port) error {
+	defer s.disk.close()
 	commands := port.Commands()
 	var sent wire.Stats
 	stepped := false

@@ -76,6 +76,9 @@ func Run(config Config) error {
 	if err != nil {
 		return err
 	}
+	if err := s.prepareDisk(); err != nil {
+		return err
+	}
 	listener, err := s.listen()
 	if err != nil {
 		return err
@@ -204,7 +207,8 @@ func (s *server) serve(listener net.Listener) error {
 	stopAtOnce := false
 	select {
 	case <-s.Signals:
-		stopAtOnce = s.drainRequests()
+		deadline := time.Now().Add(s.DrainTimeout)
+		stopAtOnce = s.drainRequests() || s.drainToDisk(scheduler, deadline)
 	case <-scheduler.Done():
 	case err = <-serveFailed:
 		err = fmt.Errorf("cannot accept connections: %w", err)

@@ -40,9 +40,19 @@ type Options struct {
 	// MinFreeBytes is what the blocks leave free of the file system. The default is 1 GiB, or a twentieth
 	// of a small one.
 	MinFreeBytes int64
-	// Tenants gives each Namespace.Tenant a name that lasts. A tenant is only the number of an API key,
-	// and another start or replica may have other keys.
-	Tenants map[string]string
+	// Tenants may be nil. It is a pointer so that options can be compared.
+	Tenants *Tenants
+}
+
+// Tenants gives each Namespace.Tenant a name that lasts. A tenant is only the number of an API key, and
+// another start or replica may have other keys.
+type Tenants struct{ Names map[string]string }
+
+func (t *Tenants) lastingName(tenant string) string {
+	if t == nil {
+		return tenant
+	}
+	return cmp.Or(t.Names[tenant], tenant)
 }
 
 // Limits returns MaxBytes and MinFreeBytes for a file system.

@@ -1,7 +1,6 @@
 package disktier
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
@@ -92,7 +91,7 @@ type chain struct {
 
 func (t *Tier) newChain(space wire.Namespace, ids []int32, generation int64) *chain {
 	l := t.layout
-	space.Tenant = cmp.Or(t.config.Tenants[space.Tenant], space.Tenant)
+	space.Tenant = t.config.Tenants.lastingName(space.Tenant)
 	c := &chain{layout: l, ids: ids, generation: generation}
 	link := sha256.Sum256(fmt.Appendf(nil, "%x %q %q %q", l.model, space.Tenant, space.Salt, space.ExtraKey))
 	c.links = append(c.links, link)

@@ -387,7 +387,7 @@ func TestAnUnusableFolderIsRefusedWithTheReason(t *testing.T) {
 func TestEachKeyHasItsOwnBlocksWhateverItsNumber(t *testing.T) {
 	hit := func(dir, tenant, key string) int {
 		config := in(dir, 0)
-		config.Tenants = map[string]string{tenant: key}
+		config.Tenants = &disktier.Tenants{Names: map[string]string{tenant: key}}
 		r, ids := open(t, config), sequence(1, 1)
 		found := r.Search(wire.Namespace{Tenant: tenant}, ids, 0, len(ids)).Position
 		for _, b := range r.Survey(wire.Namespace{Tenant: tenant}, ids, nil, 0).Missing {

@@ -97,7 +97,7 @@ func planBudget(device compute.Sizer, memory kvpool.Memory, p *program.Program, 
 			capacity := budget.capacityOf(plan)
 			return device.WorkspaceBytes(p, capacity) + drafter.WorkspaceBytes(device, capacity)
 		},
-	}, options.limits())
+	}, options.limitsFor(memory.Kind, budget.SlotBytes))
 	if err != nil && drafter != nil {
 		err = fmt.Errorf("with its drafter, which adds %s of weights and %s to each slot, %w",
 			kvpool.FormatBytes(budget.DrafterWeightBytes), kvpool.FormatBytes(budget.DrafterSlotBytes), err)
@@ -112,7 +112,7 @@ func (b Budget) capacityOf(plan kvpool.Plan) compute.Capacity {
 	drafts := draftRows(b.Memory.Kind, plan.Lanes, b.MaxDrafts)
 	return compute.Capacity{
 		MaxRows: plan.ChunkTokens + plan.Lanes + drafts, DraftRows: drafts, Lanes: plan.Lanes, ContextTokens: plan.ContextTokens,
-		PoolSlots: plan.PoolTokens, HostSlots: plan.HostTokens,
+		PoolSlots: plan.PoolTokens, HostSlots: plan.HostTokens + plan.StagingSlots,
 	}
 }
 
@@ -146,7 +146,7 @@ func (b Budget) Sharing() (facts []kernels.Fact) {
 func (b Budget) SpareBytes() int64 {
 	spare := b.Memory.AvailableBytes - b.WeightBytes - b.WorkspaceBytes - b.PoolBytes()
 	if b.Memory.Kind != kvpool.Discrete {
-		spare -= int64(b.HostTokens) * b.SlotBytes
+		spare -= int64(b.HostTokens+b.StagingSlots) * b.SlotBytes
 	}
 	return spare
 }
@@ -156,7 +156,7 @@ func (b Budget) info(device kernels.Info, m *model.Model) wire.Info {
 		Device: device.Kind, DeviceName: device.Name, DType: string(device.DType), Vocab: m.Vocab,
 		Quantization: m.Quantization, KVCacheDType: m.KVCacheDType(), EmbeddingSize: m.EmbeddingSize(),
 		ContextTokens: b.ContextTokens, PoolTokens: b.PoolTokens, HostTokens: b.HostTokens, PageSize: b.PageSize,
-		ChunkTokens: b.ChunkTokens, MaxRunning: b.Lanes, Caches: b.Caches,
+		ChunkTokens: b.ChunkTokens, MaxRunning: b.Lanes, Caches: b.Caches, StagingSlots: b.StagingSlots,
 		DraftRows: b.capacity().DraftRows, MaxDrafts: b.MaxDrafts,
 		MemFraction:  float64(1000*(b.WeightBytes+b.PoolBytes())/b.Memory.TotalBytes) / 1000,
 		BytesPerSlot: b.SlotBytes, WeightBytes: b.WeightBytes, WorkspaceBytes: b.WorkspaceBytes,

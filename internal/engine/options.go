@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"radish/internal/disktier"
 	"radish/internal/model"
 	"radish/kernels"
 	"radish/kvpool"
@@ -52,6 +53,8 @@ type Options struct {
 	// HostTier asks for a host tier of HostSizeGB, or else of HostRatio times the pool.
 	HostTier              bool
 	HostRatio, HostSizeGB float64
+	// DiskTier asks for the host slots that a disk tier needs.
+	DiskTier bool
 	// DigestDir asks for the engine's Identity, and is the folder that remembers the digests of weights.
 	DigestDir string
 
@@ -150,6 +153,17 @@ func (o Options) contextTokens(modelTokens int) (int, error) {
 			o.ContextTokens, modelTokens, allowLongerContext)
 	}
 	return o.ContextTokens, nil
+}
+
+// limitsFor adds the disk tier to the limits. SGLang's flags for one also ask for a host tier, which is of
+// no use to a device that shares the host's memory. That gets one only if its size was given.
+func (o Options) limitsFor(memory kvpool.MemoryKind, slotBytes int64) kvpool.Limits {
+	limits := o.limits()
+	if o.DiskTier {
+		limits.StagingSlots = disktier.StagingSlots(slotBytes, max(o.PageSize, 1))
+		limits.HostTier = o.HostTier && (memory == kvpool.Discrete || o.HostRatio > 0 || o.HostSizeGB > 0)
+	}
+	return limits
 }
 
 func (o Options) limits() kvpool.Limits {

@@ -44,9 +44,10 @@ type Metrics struct {
 
 	whole, streamed replySeries
 
-	interToken, queueTime, evictionTime              prometheus.Histogram
-	promptLength, uncachedLength, generationLength   prometheus.Histogram
-	cachedOnDevice, cachedOnHost, aborted, queueFull prometheus.Counter
+	interToken, queueTime, evictionTime            prometheus.Histogram
+	promptLength, uncachedLength, generationLength prometheus.Histogram
+	cachedOnDevice, cachedOnHost, cachedOnDisk     prometheus.Counter
+	aborted, queueFull                             prometheus.Counter
 
 	httpRequests, httpResponses *prometheus.CounterVec
 	httpActive                  *prometheus.GaugeVec
@@ -107,7 +108,7 @@ func New(options Options) (*Metrics, error) {
 		return m.counter("sglang:cached_tokens_total", "Cached prompt tokens of finished requests.", with(front, "cache_source", source))
 	}
 	m.cachedOnDevice, m.cachedOnHost = cached("device"), cached("host")
-	cached("storage")
+	m.cachedOnDisk = cached("storage")
 
 	m.registerHTTP()
 	m.registerMemory(options.RequestMemory, front)
@@ -127,8 +128,8 @@ type Reply struct {
 	Streaming bool
 	// FirstToken is zero if there was none.
 	Arrival, FirstToken time.Time
-	// HostTokens is the part of CachedTokens that came from the host tier.
-	PromptTokens, CachedTokens, HostTokens int
+	// HostTokens and DiskTokens are the parts of CachedTokens that came from those tiers.
+	PromptTokens, CachedTokens, HostTokens, DiskTokens int
 	// GeneratedTokens sums the output of all Choices, of which 0 means 1.
 	GeneratedTokens, Choices int
 }
@@ -144,7 +145,8 @@ func (m *Metrics) Finished(reply Reply) {
 	if length > 1 && !reply.FirstToken.IsZero() {
 		series.perToken.Observe(now.Sub(reply.FirstToken).Seconds() / (length - 1))
 	}
-	m.cachedOnDevice.Add(float64(reply.CachedTokens - reply.HostTokens))
+	m.cachedOnDevice.Add(float64(reply.CachedTokens - reply.HostTokens - reply.DiskTokens))
+	m.cachedOnDisk.Add(float64(reply.DiskTokens))
 	m.cachedOnHost.Add(float64(reply.HostTokens))
 	m.promptLength.Observe(float64(reply.PromptTokens))
 	m.uncachedLength.Observe(float64(reply.PromptTokens - reply.CachedTokens))

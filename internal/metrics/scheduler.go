@@ -70,6 +70,7 @@ func newSchedulerCollector(front, ranked, cache prometheus.Labels) *schedulerCol
 	c.addCacheGauges(front, ranked)
 	c.addCounters(front, ranked, cache)
 	c.addSpeculation(front, ranked)
+	c.addDiskSeries(front, ranked)
 	return c
 }
 
@@ -114,8 +115,9 @@ func (c *schedulerCollector) addCounters(front, ranked, cache prometheus.Labels)
 	counter("radish_cache_flushes_total", "Flushes that emptied the cache.", front, func(s *State) int64 { return s.Flushes })
 
 	device, host := func(s *State) int64 { return s.DeviceHitTokens }, func(s *State) int64 { return s.HostHitTokens }
+	disk := func(s *State) int64 { return s.DiskHitTokens }
 	for mode, value := range map[string]func(*State) int64{
-		"input": (*State).ComputedTokens, "device_hit": device, "host_hit": host, "storage_hit": func(*State) int64 { return 0 },
+		"input": (*State).ComputedTokens, "device_hit": device, "host_hit": host, "storage_hit": disk,
 	} {
 		counter("sglang:prefill_effective_tokens_total", "Prompt tokens at first admission, by where their KV came from.", with(ranked, "mode", mode), value)
 	}
@@ -126,7 +128,7 @@ func (c *schedulerCollector) addCounters(front, ranked, cache prometheus.Labels)
 	} {
 		counter("sglang:realtime_tokens_total", "Tokens of each step, repeats after a retraction included.", with(ranked, "mode", mode), value)
 	}
-	for tier, value := range map[string]func(*State) int64{"device": device, "host": host} {
+	for tier, value := range map[string]func(*State) int64{"device": device, "host": host, "storage": disk} {
 		counter("radish_cache_hit_tokens_total", "Cached prompt tokens at first admission.", with(front, "tier", tier), value)
 	}
 	for reason := range wire.MissNoState + 1 {

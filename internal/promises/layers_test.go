@@ -50,7 +50,7 @@ var layers = []layer{
 	{name: scheduler, folders: []string{"scheduler", "internal/ngram", "internal/disktier", "internal/kvevents", "internal/tracerecord"}, uses: []string{shared, treeAndPool}},
 	{name: engine, folders: []string{"internal/engine", "internal/draft", "internal/worker"},
 		uses: []string{shared, program, cpuBackEnd, cudaBackEnd, models, treeAndPool, scheduler}},
-	{name: frontEnd, folders: []string{"server", "api", "internal/metrics"}, uses: []string{shared, models, scheduler, engine}},
+	{name: frontEnd, folders: []string{"server", "api", "internal/metrics"}, uses: []string{shared, models, treeAndPool, scheduler, engine}},
 	{name: bench, folders: []string{"bench"}, uses: []string{shared, models, treeAndPool, scheduler}},
 	{name: commands, folders: []string{"cmd", "internal/cli", "examples", "tools"},
 		uses: []string{shared, program, cpuBackEnd, cudaBackEnd, models, treeAndPool, scheduler, engine, frontEnd, bench}},

@@ -93,7 +93,7 @@ func (e *Encoder) Update(update *Update) ([]byte, error) {
 }
 
 func (e *Encoder) output(o *Output) error {
-	if len(o.Tokens) != 1 || o.Drafts > 0 || o.Admission != nil || len(o.PromptScores)+len(o.Scores)+len(o.Embedding) > 0 || o.Retracted || o.Finish != nil {
+	if len(o.Tokens) != 1 || o.Drafts != 0 || o.Admission != nil || len(o.PromptScores)+len(o.Scores)+len(o.Embedding) > 0 || o.Retracted || o.Finish != nil {
 		head := *o
 		head.PromptScores, head.Scores = nil, nil
 		return errors.Join(e.values.Encode(&head), e.scores(o.PromptScores), e.scores(o.Scores))

@@ -23,6 +23,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"radish/internal/disktier"
 	"radish/internal/engine"
 	"radish/internal/kvevents"
 	"radish/internal/logging"
@@ -45,6 +46,8 @@ const statusDescriptor = 3
 type Options struct {
 	Engine    engine.Options
 	Scheduler scheduler.Options
+	// Disk has been prepared, if it is enabled.
+	Disk disktier.Options
 	// Policy names the eviction policy, "lru" by default, and PolicyConfig is its JSON.
 	Policy, PolicyConfig string
 	Log                  logging.Options
@@ -71,7 +74,7 @@ type orders struct {
 	Sockets string
 }
 
-// Opener loads a model: it fills in the config's Info, Model and Host, and returns what frees them.
+// Opener loads a model: it fills in the config's Info, Model and Host, and the Identity and Memory of its Disk, and returns what frees them.
 // It tells watch how the start goes.
 type Opener func(options engine.Options, config *scheduler.Config, watch func(engine.Status)) (release func(), err error)
 
@@ -83,6 +86,9 @@ func OpenEngine(options engine.Options, config *scheduler.Config, watch func(eng
 	}
 	config.Info, config.Model, config.Host = opened.Info, opened.Model, opened.Host
 	config.Drafter = opened.Drafter
+	if config.Disk != nil {
+		config.Disk.Identity, config.Disk.Memory = opened.Identity, opened.Memory
+	}
 	config.NGram = options.Speculation.Algorithm == engine.NGram
 	return func() { _ = opened.Close() }, nil // The process is about to exit.
 }
@@ -150,6 +156,11 @@ func serve(options Options, open Opener, port scheduler.Port, log *zap.Logger, l
 			panic(fmt.Errorf("the eviction policy %q was made once, and then failed: %w", options.Policy, err))
 		}
 		return policy
+	}
+	if options.Disk.Enabled {
+		options.Engine.DiskTier = true
+		options.Engine.DigestDir = options.Disk.DigestDir()
+		config.Disk = &disktier.Config{Options: options.Disk}
 	}
 	statusPipe := os.NewFile(statusDescriptor, "status")
 	release, err := open(options.Engine, &config, func(status engine.Status) {

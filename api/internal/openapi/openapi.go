@@ -131,7 +131,18 @@ func routes() []route {
 		{
 			methods: "get post", paths: "/flush_cache", summary: "Empty the cache", access: adminKey, content: object{textType: text}, epoch: true,
 			parameters: []object{parameter("query", "timeout", "Seconds to wait for the server to be idle.", object{"type": "number", "minimum": 0})},
-			other:      object{"400": response("The server was not idle in time, or the timeout is invalid.", object{textType: text, jsonType: ref("Error")})},
+			other: object{
+				"400": response("The server was not idle in time, or the timeout is invalid.", object{textType: text, jsonType: ref("Error")}),
+				"500": response("The disk tier could not be emptied.", object{jsonType: ref("Error")}),
+			},
+		},
+		{
+			methods: "post", paths: "/hicache/storage-backend/clear", summary: "Delete this model's blocks from the disk tier", access: adminKey,
+			content: object{textType: text}, epoch: true,
+			other: object{
+				"400": response("The server has no disk tier.", object{jsonType: ref("Error")}),
+				"500": response("The disk tier could not be emptied.", object{jsonType: ref("Error")}),
+			},
 		},
 	}
 }

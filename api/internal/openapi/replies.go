@@ -48,7 +48,7 @@ func generationSchemas() object {
 			"prompt_tokens_details":     record(object{"cached_tokens": count}),
 			"completion_tokens_details": record(object{"reasoning_tokens": count}),
 		}),
-		"CachedTokens": record(object{"device host": count}),
+		"CachedTokens": record(object{"device host storage?": count, "storage_backend?": oneOf("file")}),
 		"Speculation":  record(speculationFigures("")),
 		"CacheMiss":    orNull(record(object{"reason": oneOf("bypassed", "no_state", "evicted", "diverged", "new"), "at_token": count})),
 		"Error":        record(flatError, object{"error": record(object{"message type": text, "param code": orNull(text)})}),
@@ -161,6 +161,7 @@ func informationSchemas() object {
 			"epoch":          text,
 			"pool":           record(object{"total free evictable used host_total host_used": count}),
 			"windows states": record(object{"evictable used": count}),
+			"disk":           orNull(record(object{"used_bytes max_bytes pending_blocks cached_tokens": count})),
 			"tree":           record(object{"namespaces nodes leaves max_depth_tokens max_children shared_tokens": count}),
 		}, object{
 			"page_size requests prompt_tokens cached_tokens generated_tokens": count,

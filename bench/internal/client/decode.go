@@ -91,7 +91,7 @@ func (d *decoder) generateEvent(e *event, after time.Duration) error {
 		case "cached_tokens":
 			r.CachedTokens = integer(value)
 		case "cached_tokens_details":
-			r.HostTokens = integer(value.Get("host"))
+			r.readTiers(value)
 		case "num_retractions":
 			r.Retractions = integer(value)
 		}
@@ -123,6 +123,13 @@ func (d *decoder) generateEvent(e *event, after time.Duration) error {
 	return nil
 }
 
+// readTiers takes cached_tokens_details.
+func (r *Result) readTiers(tiers gjson.Result) {
+	r.HostTokens = integer(tiers.Get("host"))
+	r.StorageTokens = integer(tiers.Get("storage"))
+	r.StorageBackend = tiers.Get("storage_backend").Str
+}
+
 func (d *decoder) openAIEvent(e *event, after time.Duration) error {
 	r := d.result
 	var running *int
@@ -139,7 +146,7 @@ func (d *decoder) openAIEvent(e *event, after time.Duration) error {
 		return true
 	})
 	if tiers := e.sglext.Get("cached_tokens_details"); tiers.IsObject() {
-		r.HostTokens = integer(tiers.Get("host"))
+		r.readTiers(tiers)
 		r.CachedTokens = new(int(tiers.Get("device").Int() + tiers.Get("host").Int() + tiers.Get("storage").Int()))
 	}
 

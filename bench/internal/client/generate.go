@@ -25,6 +25,9 @@ type Result struct {
 
 	// These are the server's own counts.
 	PromptTokens, OutputTokens, CachedTokens, HostTokens, Retractions *int
+	// StorageTokens and StorageBackend are set only by a server with a storage tier.
+	StorageTokens  *int
+	StorageBackend string
 
 	// counted is set if the server gave a running count with every chunk.
 	counted bool

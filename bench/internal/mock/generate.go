@@ -193,6 +193,9 @@ func (g *generation) event(from, to int) object {
 	if g.route == client.GenerateRoute {
 		meta := g.usage(to)
 		meta["cached_tokens"], meta["finish_reason"] = g.cached, nil
+		if g.FromStorage {
+			meta["cached_tokens_details"] = object{"device": 0, "host": 0, "storage": g.cached, "storage_backend": "file"}
+		}
 		if last {
 			meta["finish_reason"] = object{"type": "length"}
 		}

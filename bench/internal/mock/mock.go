@@ -30,6 +30,8 @@ type Server struct {
 	DisableCache, NoMetrics             bool
 	// IgnoreFlush answers 200 and keeps the cache.
 	IgnoreFlush bool
+	// FromStorage reports all hits of /generate as those of a storage tier.
+	FromStorage bool
 	// Offloads gives a vLLM an external cache, from which all hits come, and which only reset_external empties.
 	Offloads bool
 	// OldVLLM lacks the newer metrics, and fails a reset_external if it has no external cache.
@@ -85,6 +87,15 @@ func (s *Server) Flush() {
 	defer s.mu.Unlock()
 	s.cache = nil
 	s.epoch++
+}
+
+// Refill caches prompts that the server has not served, as a replica that shares its storage might.
+func (s *Server) Refill(prompts [][]int32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, prompt := range prompts {
+		s.store(prompt)
+	}
 }
 
 // Occupy counts as someone else's request, running until the returned function is called.

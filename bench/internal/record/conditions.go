@@ -75,7 +75,7 @@ var (
 	// otherSettings are the keys of server_info that say nothing of speed, change with each start, or
 	// are covered by another condition.
 	otherSettings = strings.Fields(`host status frontend version startup_time internal_states random_seed config download_dir
-		drain_timeout read_timeout write_timeout stall_timeout watchdog_timeout record_trace record_trace_block_size
+		drain_timeout read_timeout write_timeout stall_timeout watchdog_timeout record_trace record_trace_block_size hicache_storage_dir
 		model_path tokenizer_path served_model_name weights_commit revision
 		max_total_num_tokens max_req_input_len context_length mem_fraction_static
 		num_gpu_blocks num_cpu_blocks kv_cache_size_tokens kv_cache_max_concurrency`)

@@ -121,6 +121,9 @@ func (r *Record) Print(out io.Writer) {
 	}
 	flushed := map[bool]string{true: "flushed", false: "not flushed"}[r.FlushedCache]
 	row("Cache", "%s, %s: hit rate %s, %s cached tokens%s", r.Protocol(), flushed, Percent(r.CacheHitRate), Count(r.CachedTokens), planned)
+	if tiers := r.CacheReport; tiers != nil && tiers.StorageTokens != nil {
+		row("Hits by tier", "%s on the device, %s on the host, %s in storage", Count(tiers.DeviceTokens), Count(tiers.HostTokens), Count(tiers.StorageTokens))
+	}
 	row("Retractions", "%s", Count(r.Retractions))
 	w.Flush()
 

@@ -229,3 +229,27 @@ func TestKeysAreUsedAndNeverRecorded(t *testing.T) {
 		valid(t, timed(&mock.Server{APIKey: "one", AdminKey: "two"}), small+"--admin-api-key two")
 	})
 }
+
+func TestHitsAreRecordedByTierAndARefillIsNoticed(t *testing.T) {
+	virtual(t, "storage", func(t *testing.T) {
+		server := timed(&mock.Server{FromStorage: true})
+		const flags = small + "--backend sglang --seed 1 --max-concurrency 1 "
+		valid(t, server, flags)
+		report := valid(t, server, flags+"--cache-protocol as-is").CacheReport
+		if *report.StorageTokens != 396 || *report.DeviceTokens != 0 || *report.StorageBackend != "file" {
+			t.Errorf("the report is %+v", report)
+		}
+		// Another replica that serves the same prompts writes them again after the flush.
+		var prompts [][]int32
+		for _, seen := range server.Seen() {
+			prompts = append(prompts, seen.Prompt)
+		}
+		server.Intercept = func(int, http.ResponseWriter) bool {
+			server.Refill(prompts)
+			return false
+		}
+		r := measure(t, server, flags)
+		wantInvalid(t, r, "396 tokens came from the storage tier although the run had evicted none: another replica has refilled it")
+		wantInvalid(t, r, "0 to 0 were planned; some came from the storage tier")
+	})
+}

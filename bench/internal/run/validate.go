@@ -32,6 +32,7 @@ func (r *runner) validate(checks []check, tokenizerErr error) {
 		r.record.Counters = change
 		r.checkEpochs(c)
 		r.checkOthers(c)
+		r.checkRefill(c)
 	}
 	r.checkFailures("priming requests", primers)
 	r.checkFailures("requests", all)
@@ -143,10 +144,33 @@ func (r *runner) fillCacheFigures(good []sample) {
 	report := &record.CacheReport{PromptTokens: rec.InputTokens, CachedTokens: *rec.CachedTokens, HitRatePercent: 100 * *rec.CacheHitRate}
 	report.HostTokens = total(good, func(s *sample) *int { return s.HostTokens })
 	if report.HostTokens != nil {
-		report.DeviceTokens = new(report.CachedTokens - *report.HostTokens)
+		report.DeviceTokens = new(report.CachedTokens - *report.HostTokens - storageTokens(good))
+	}
+	if i := slices.IndexFunc(good, func(s sample) bool { return s.StorageTokens != nil }); i >= 0 {
+		report.StorageTokens = new(storageTokens(good))
+		report.StorageBackend = unlessZero(good[i].StorageBackend)
 	}
 	rec.CacheReport = report
 }
+
+func storageTokens(samples []sample) (tokens int) {
+	for _, s := range samples {
+		tokens += *cmp.Or(s.StorageTokens, new(0))
+	}
+	return tokens
+}
+
+// checkRefill looks for hits on a disk that the flush had emptied. The server reads its own blocks
+// back only after it has evicted them.
+func (r *runner) checkRefill(c check) {
+	evicted := c.ended.Counters.Minus(c.flushed.Counters).EvictedTokens
+	stored := storageTokens(c.primers) + storageTokens(c.samples)
+	if r.Protocol != record.AsIs && stored > 0 && evicted != nil && *evicted == 0 {
+		r.invalid("%d tokens came from the storage tier although the run had evicted none: %s", stored, refilled)
+	}
+}
+
+const refilled = "another replica has refilled it since the flush, or the flush did not empty it"
 
 func (r *runner) checkHits(checks []check) {
 	var planned plan.Range
@@ -171,6 +195,8 @@ func (r *runner) checkHits(checks []check) {
 	rec.Verified = true
 	const differ = "hits differ from the plan: %d cached tokens where %d to %d were planned; %s"
 	switch hits := *rec.CachedTokens; {
+	case hits > planned.Max && rec.CacheReport != nil && *cmp.Or(rec.CacheReport.StorageTokens, new(0)) > 0:
+		r.invalid(differ, hits, planned.Min, planned.Max, "some came from the storage tier, so "+refilled)
 	case hits > planned.Max:
 		r.invalid(differ, hits, planned.Min, planned.Max, "the flush did not empty the cache, or someone else sent these prompts")
 	case hits < planned.Min && server.CacheDisabled:

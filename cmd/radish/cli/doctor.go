@@ -35,8 +35,8 @@ unusable, or the model that you name does not fit.
                        reductions.
 
 The device and sizing flags of radish serve, such as --device, --dtype, --quantization,
---kv-cache-dtype and --mem-fraction-static, mean the same here. Its other flags are accepted and
-not used.
+--kv-cache-dtype and --mem-fraction-static, mean the same here. With --hicache-storage-backend
+file, the disk tier's folder is checked too. The other flags are accepted and not used.
 `
 
 func newDoctorCommand() *cobra.Command {
@@ -94,6 +94,7 @@ func parseDoctorFlags(args []string) (options doctor.Options, err error) {
 		return options, err
 	}
 	options.Engine = parsed.Options.Worker.Engine
+	options.Disk = parsed.Options.Worker.Disk
 	options.Hub = hub.Options{Revision: parsed.Options.Revision, Dir: parsed.Options.DownloadDir}
 	return options, nil
 }

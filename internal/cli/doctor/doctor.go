@@ -14,6 +14,7 @@ import (
 
 	"radish/internal/compute"
 	"radish/internal/compute/program"
+	"radish/internal/disktier"
 	"radish/internal/engine"
 	"radish/internal/model"
 	"radish/internal/model/hub"
@@ -27,6 +28,7 @@ import (
 type Options struct {
 	// Engine holds the device and sizing flags of `radish serve`. Its Dir is not used.
 	Engine engine.Options
+	Disk   disktier.Options
 	// Model is a built-in shape, a folder or a hub id. The default is every built-in shape.
 	Model string
 	Hub   hub.Options
@@ -62,6 +64,8 @@ type doctor struct {
 	subjects []subject
 	dtype    kernels.DType
 	info     kernels.Info
+	// diskBytes is the most that the disk tier can hold, once its folder has been examined.
+	diskBytes int64
 }
 
 // Run writes the report. It fails if a kernel is wrong, a GPU is present but unusable, or a model
@@ -72,6 +76,7 @@ func Run(ctx context.Context, options Options, out io.Writer) error {
 	if err := options.Engine.Validate(); err != nil {
 		return err
 	}
+	options.Engine.DiskTier = options.Disk.Enabled
 	d := &doctor{Options: options, out: out}
 	if err := d.findSubjects(ctx); err != nil {
 		return err
@@ -172,6 +177,9 @@ func (d *doctor) examine() (problems []string, err error) {
 			return nil, err
 		}
 	}
+	if err := d.examineDisk(); err != nil {
+		problems = append(problems, err.Error())
+	}
 	for _, s := range d.subjects {
 		if err := d.budget(device, memory, s); err != nil && d.Model != "" {
 			problems = append(problems, err.Error())
@@ -217,6 +225,12 @@ func (d *doctor) budget(device compute.Sizer, memory kvpool.Memory, s subject) e
 	d.facts(b.Sharing())
 	if b.HostTokens > 0 {
 		d.line("Host tier", "%s (%d tokens)", kvpool.FormatBytes(int64(b.HostTokens)*b.SlotBytes), b.HostTokens)
+	}
+	if b.StagingSlots > 0 {
+		d.line("Disk buffers", "%s of host memory", kvpool.FormatBytes(int64(b.StagingSlots)*b.SlotBytes))
+	}
+	if d.diskBytes > 0 {
+		d.line("Disk tier", "%d tokens", d.diskBytes/(b.SlotBytes*int64(max(d.Engine.Parallelism.Ranks, 1))))
 	}
 	d.line("Left free", "%s", kvpool.FormatBytes(b.SpareBytes()))
 	d.line("Context", "%d tokens", b.ContextTokens)

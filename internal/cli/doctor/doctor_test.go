@@ -11,6 +11,7 @@ import (
 
 	"radish/internal/compute"
 	"radish/internal/compute/kernelcheck"
+	"radish/internal/disktier"
 	"radish/internal/engine"
 	"radish/internal/step"
 	"radish/internal/testutil/checktest"
@@ -191,5 +192,19 @@ func TestTimedStepsHaveScatteredSlotsAndTopP(t *testing.T) {
 		if !seq.Sample || seq.Sampling.Temperature == 0 || seq.Sampling.TopP != 0.9 {
 			t.Errorf("a timed sequence samples with %+v", seq.Sampling)
 		}
+	}
+}
+
+func TestTheDiskTiersFolderIsChecked(t *testing.T) {
+	dir := testmodel.Tiny(t, "qwen3")
+	options := Options{Model: dir, Engine: engine.Options{Device: "cpu"}, Disk: disktier.Options{Enabled: true, Dir: t.TempDir(), MaxBytes: 1 << 30}}
+	var out strings.Builder
+	if err := Run(t.Context(), options, &out); err != nil {
+		t.Fatal(err, "\n", out.String())
+	}
+	expectLines(t, out.String(), `Size limit +1\.00 GiB`, `Disk buffers +32\.0 MiB`, `Disk tier +524288 tokens`)
+	options.Disk.Dir = filepath.Join(dir, "config.json")
+	if err := Run(t.Context(), options, &out); err == nil || !strings.Contains(err.Error(), "not a directory") {
+		t.Errorf("got %v", err)
 	}
 }

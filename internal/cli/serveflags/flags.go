@@ -81,7 +81,7 @@ func Parse(args []string) (*Result, error) {
 		texts, isGiven := given[f]
 		setting, err := f.apply(texts, isGiven)
 		if err != nil {
-			p.report(fmt.Errorf("--%s %w", f.name, err))
+			p.report(fmt.Errorf("%s %w", f.source(isGiven), err))
 			setting, _ = f.apply(nil, false) // With the default, the checks below find only other mistakes.
 		} else if isGiven {
 			stored[f.name] = texts
@@ -98,6 +98,7 @@ func Parse(args []string) (*Result, error) {
 		p.report(errors.New("--model-path is required: give a folder, or a Hugging Face id such as HuggingFaceTB/SmolLM2-360M-Instruct"))
 	}
 	p.checkCombinations(o)
+	p.checkDisk(o, stored)
 	p.checkWithOwners(o, stored)
 	if len(p.mistakes) > 0 {
 		return nil, p.mistakes
@@ -130,6 +131,14 @@ func (f *flag) apply(texts []string, isGiven bool) (setting any, err error) {
 		}
 	}
 	return setting, nil
+}
+
+// source names where a flag's value came from.
+func (f *flag) source(isGiven bool) string {
+	if !isGiven && f.env != "" {
+		return fmt.Sprintf("%s, which sets --%s,", f.env, f.name)
+	}
+	return "--" + f.name
 }
 
 // fallback returns the texts of a flag that was not given.

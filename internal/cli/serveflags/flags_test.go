@@ -60,7 +60,8 @@ const (
 		prefill-max-requests=1 schedule-policy=dfs-weight schedule-conservativeness=0.3 retraction-policy=length enable-priority-scheduling
 		schedule-low-priority-values-first priority-scheduling-preemption-threshold=0 page-size=64 disable-radix-cache
 		radix-eviction-policy=lru radix-eviction-policy-config={} disable-overlap-schedule disable-cuda-graph enable-hierarchical-cache
-		hicache-host-memory-mode=cache hicache-ratio=2 hicache-size=0 bucket-time-to-first-token=1 bucket-inter-token-latency=1
+		hicache-host-memory-mode=cache hicache-storage-backend=file hicache-storage-prefetch-policy=timeout hicache-storage-backend-extra-config={}
+		hicache-ratio=2 hicache-size=0 bucket-time-to-first-token=1 bucket-inter-token-latency=1
 		bucket-e2e-request-latency=1 extra-metric-labels={} chat-template=f default-chat-template-kwargs={} reasoning-parser=qwen3
 		tool-call-parser=qwen25 sampling-defaults=openai preferred-sampling-params={} stream-interval=2 incremental-streaming-output
 		stream-response-default-include-usage allow-auto-truncate log-level=warning log-requests log-requests-level=0
@@ -69,11 +70,11 @@ const (
 		skip-tokenizer-init=false json-model-override-args={} enable-strict-thinking=false disaggregation-mode=null disable-hybrid-swa-memory`
 	idle = `trust-remote-code max-prefill-tokens=16Ki enable-mixed-chunk prefill-decode-interval=0 sleep-on-idle cuda-graph-max-bs-decode=8
 		attention-backend=fa3 grammar-backend=xgrammar enable-deterministic-inference hicache-host-memory-fraction=0.8
-		hicache-write-policy=write_back hicache-io-backend=direct hicache-mem-layout=page_first hicache-storage-prefetch-policy=timeout
+		hicache-write-policy=write_back hicache-io-backend=direct hicache-mem-layout=page_first
 		enable-metrics enable-cache-report skip-server-warmup sampling-backend=pytorch enable-torch-compile nccl-port=1 no-enable-tf32-matmul
 		max-mamba-cache-size=8 mamba-ssm-dtype=bfloat16 mamba-radix-cache-strategy=extra_buffer swa-full-tokens-ratio=0.5`
 	unsupported = `quantization=bitsandbytes dtype=float32 kv-cache-dtype=fp8_e5m2 load-format=gguf device=npu dp-size=2 pp-size=2 schedule-policy=hrrn
-		schedule-policy=priority hicache-host-memory-mode=buffer_only hicache-storage-backend=file hicache-storage-backend-extra-config={"a":1}
+		schedule-policy=priority hicache-storage-backend=mooncake
 		skip-tokenizer-init nnodes=2 moe-dp-size=2 tokenizer-mode=slow speculative-algorithm=EAGLE3 speculative-eagle-topk=4 speculative-accept-threshold-acc=0.5 enable-lora lora-paths
 		disable-normalize-embedding json-model-override-args={"a":1} model-checksum
 		enable-strict-thinking disaggregation-mode=decode cpu-offload-gb=4 radix-eviction-policy=joint_lru`

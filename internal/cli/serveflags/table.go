@@ -18,7 +18,7 @@ func table(o *server.Options) []group {
 		{"Device and memory", slices.Concat(deviceFlags(o), parallelFlags(o), otherDeviceFlags(), otherParallelFlags())},
 		{"Scheduling", slices.Concat(schedulingFlags(o), otherSchedulingFlags())},
 		{"Speculative decoding", slices.Concat(speculationFlags(o), otherSpeculationFlags())},
-		{"Cache", slices.Concat(cacheFlags(o), otherCacheFlags())},
+		{"Cache", slices.Concat(cacheFlags(o), diskFlags(o), otherCacheFlags())},
 		{"Network and keys", slices.Concat(networkFlags(o), otherNetworkFlags())},
 		{"Limits and timeouts", limitFlags(o)},
 		{"Requests and replies", slices.Concat(replyFlags(o), otherReplyFlags())},

@@ -10,8 +10,6 @@ import (
 	"radish/server"
 )
 
-const noStorage = "there is no storage tier; the host tier, --enable-hierarchical-cache, is the last"
-
 func cacheFlags(o *server.Options) []flag {
 	e := &o.Worker.Engine
 	return []flag{
@@ -25,14 +23,10 @@ func cacheFlags(o *server.Options) []flag {
 		{name: "enable-hierarchical-cache", aliases: []string{"enable-hicache"}, value: boolean(&e.HostTier), help: "Move evicted KV to host memory, and back when it is wanted."},
 		{name: "hicache-ratio", value: positive(&e.HostRatio), derived: "2, or what fits", help: "The host tier's size as a multiple of the pool."},
 		{name: "hicache-size", value: nonNegative(&e.HostSizeGB), derived: "by the ratio", help: "The host tier's size in GB."},
-		{name: "hicache-host-memory-mode", initial: "cache", value: choice(new(string), noStorage, "cache"), help: "Only cache is supported."},
 		{name: "hicache-host-memory-fraction", value: fraction(new(float64)), noEffect: "--hicache-ratio or --hicache-size sizes the host tier"},
-		{name: "hicache-write-policy", value: anyName(), noEffect: "KV moves to the host tier when it is evicted"},
+		{name: "hicache-write-policy", value: anyName(), noEffect: "KV moves to the host tier when it is evicted, and to the disk tier as soon as it is computed"},
 		{name: "hicache-io-backend", value: anyName(), noEffect: "each device has one way to move KV"},
 		{name: "hicache-mem-layout", value: anyName(), noEffect: "the host tier has one layout"},
-		{name: "hicache-storage-prefetch-policy", value: anyName(), noEffect: "there is no storage tier"},
-		{name: "hicache-storage-backend", value: anyName(), refused: noStorage},
-		{name: "hicache-storage-backend-extra-config", value: object(new(string)), refused: noStorage, neutral: []string{"{}"}},
 		{name: "kv-events-config", value: kvEvents(&o.KVEvents),
 			help: `Publish what enters and leaves the cache over ZMQ, as with {"publisher": "zmq", "endpoint": "tcp://*:5557"}.`},
 		{name: "record-trace", value: text(&o.Trace.Path, "FILE"),
@@ -44,10 +38,10 @@ func cacheFlags(o *server.Options) []flag {
 
 func otherCacheFlags() []flag {
 	return slices.Concat(
-		refused(noStorage,
+		refused("there is no external cache; --hicache-storage-backend file keeps the cache on disk",
 			options("unified-cache-external-linker-config", "lmcache-config-file", "flexkv-config-file"),
 			switches("enable-unified-cache-external-linker", "enable-lmcache", "enable-flexkv")),
-		noEffect("there is no storage tier",
+		noEffect("the disk tier has one layout, and computes what it cannot read",
 			options("hicache-storage-prefetch-retry-poll-interval", "hicache-storage-prefetch-retry-max-attempts", "hicache-storage-key-scheme",
 				"hicache-storage-head-partition", "hicache-storage-layer-partition", "unified-cache-external-linker-backend"),
 			switches("enable-linker-mla-dedup")),

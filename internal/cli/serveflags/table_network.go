@@ -32,7 +32,7 @@ func limitFlags(o *server.Options) []flag {
 			help: "The time to send a request's headers, and the time by which its body may fall behind 16 KiB a second."},
 		{name: "write-timeout", initial: "60", value: seconds(&o.WriteTimeout, time.Millisecond),
 			help: "A client that takes none of its reply for this long is disconnected."},
-		{name: "drain-timeout", initial: "60", value: seconds(&o.DrainTimeout, 0), help: "The time that open requests get to finish after SIGTERM."},
+		{name: "drain-timeout", initial: "60", value: seconds(&o.DrainTimeout, 0), help: "The time that open requests get to finish after SIGTERM, and then the disk tier to write."},
 		{name: "stall-timeout", initial: "20", value: seconds(&o.Link.StallTimeout, time.Millisecond), help: "Probes fail while a step has taken longer than this."},
 		{name: "watchdog-timeout", initial: "300", value: seconds(&o.Link.WatchdogTimeout, time.Millisecond),
 			help: "A step that takes longer than this restarts the scheduler."},

@@ -123,6 +123,13 @@ func (s *Server) Generate(body Object) (generation Generation) {
 	return generation
 }
 
+// Try calls /generate on a server that may die meanwhile, and ignores the outcome.
+func (s *Server) Try(body Object) {
+	if response, err := s.open(http.MethodPost, "/generate", "", body); err == nil {
+		response.Body.Close()
+	}
+}
+
 // Stream is an open stream of /generate.
 type Stream struct {
 	// Last is the latest event, and Done says that the stream ended properly.

@@ -94,6 +94,12 @@ func (k *Keys) find(key string) (Caller, bool) {
 	return Caller{}, false
 }
 
+// TenantOf returns the Tenant of a key's holder.
+func (k *Keys) TenantOf(key string) string {
+	caller, _ := k.find(key)
+	return caller.Tenant
+}
+
 func (k *Keys) caller(name string) Caller {
 	if !k.isolate {
 		return Caller{Key: name}

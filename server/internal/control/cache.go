@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"radish/api"
+	"radish/internal/metrics"
 	"radish/server/internal/link"
 )
 
@@ -20,6 +21,7 @@ const (
 	flushedBody  = "Cache flushed.\nPlease check backend logs for more details. (When there are running or waiting requests, the operation will not be performed.)\n"
 	busyBody     = "Flush cache failed.\n"
 	timedOutBody = "Timed out waiting for idle state."
+	clearedBody  = "Hierarchical cache storage backend cleared.\n"
 )
 
 func (c *Routes) flush(w http.ResponseWriter, r *http.Request) {
@@ -44,6 +46,21 @@ func (c *Routes) flush(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// clearDisk empties the disk tier alone, and need not wait for the server to be idle.
+func (c *Routes) clearDisk(w http.ResponseWriter, r *http.Request) {
+	if !c.Link.HasDisk() {
+		(&api.Error{Status: http.StatusBadRequest, Message: "The server has no disk tier. Start it with --hicache-storage-backend file."}).Write(w)
+		return
+	}
+	epoch, err := c.Link.ClearDisk(r.Context())
+	if err != nil {
+		writeUnanswered(w, err)
+		return
+	}
+	w.Header().Set(api.EpochHeader, epoch)
+	writeText(w, http.StatusOK, clearedBody)
+}
+
 func flushTimeout(query url.Values) (timeout time.Duration, ok bool) {
 	if !query.Has("timeout") {
 		return 0, true
@@ -64,7 +81,7 @@ func (c *Routes) cacheInfo(w http.ResponseWriter, r *http.Request) {
 	}
 	state := &report.State
 	tree := &report.Tree
-	cached := state.DeviceHitTokens + state.HostHitTokens
+	cached := state.DeviceHitTokens + state.HostHitTokens + state.DiskHitTokens
 	w.Header().Set(api.EpochHeader, report.Epoch)
 	writeJSON(w, map[string]any{
 		"epoch":     report.Epoch,
@@ -79,6 +96,7 @@ func (c *Routes) cacheInfo(w http.ResponseWriter, r *http.Request) {
 		},
 		"windows":          map[string]int{"evictable": state.Windows.Evictable, "used": state.Windows.Used},
 		"states":           map[string]int{"evictable": state.States.Evictable, "used": state.States.Used},
+		"disk":             diskInfo(state),
 		"requests":         state.Admitted,
 		"prompt_tokens":    cached + state.ComputedTokens(),
 		"cached_tokens":    cached,
@@ -99,9 +117,24 @@ func (c *Routes) cacheInfo(w http.ResponseWriter, r *http.Request) {
 	})
 }
 
-// writeUnanswered ends a request whose query the scheduler did not answer. It never leaves the
+// diskInfo is nil without a disk tier.
+func diskInfo(state *metrics.State) map[string]int64 {
+	if state.Info.StagingSlots == 0 {
+		return nil
+	}
+	return map[string]int64{
+		"used_bytes": state.Disk.UsedBytes, "max_bytes": state.Disk.MaxBytes,
+		"pending_blocks": int64(state.Disk.PendingBlocks), "cached_tokens": state.DiskHitTokens,
+	}
+}
+
+// writeUnanswered ends a request whose query the scheduler did not carry out. It never leaves the
 // default status, since a client that only closed its sending side would read that as success.
 func writeUnanswered(w http.ResponseWriter, err error) {
+	if failure, isDisk := errors.AsType[*link.DiskError](err); isDisk {
+		(&api.Error{Status: http.StatusInternalServerError, Message: "The disk tier could not be emptied: " + failure.Cause + "."}).Write(w)
+		return
+	}
 	message := "The client closed its connection before the scheduler answered."
 	if errors.Is(err, link.ErrClosed) {
 		message = "The server is shutting down."

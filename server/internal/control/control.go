@@ -1,5 +1,5 @@
 // Package control serves the routes that monitor and control a server: probes, information, load and
-// the cache. None of them queues a request or touches the cache's contents, except the flush.
+// the cache. None of them queues a request or touches the cache's contents, except to empty it.
 package control
 
 import (
@@ -63,6 +63,7 @@ func (c *Routes) Mount(router chi.Router) {
 	admin := router.With(auth.RequireAdmin)
 	admin.Get("/flush_cache", c.flush)
 	admin.Post("/flush_cache", c.flush)
+	admin.Post("/hicache/storage-backend/clear", c.clearDisk)
 	admin.Get("/cache_info", c.cacheInfo)
 }
 

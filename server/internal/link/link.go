@@ -232,6 +232,8 @@ func addCounters(sum, more *wire.Stats) {
 	sum.Admitted += more.Admitted
 	sum.DeviceHitTokens += more.DeviceHitTokens
 	sum.HostHitTokens += more.HostHitTokens
+	sum.DiskHitTokens += more.DiskHitTokens
+	sum.Disk.AddCounters(&more.Disk)
 	for reason, tokens := range more.MissedTokens {
 		sum.MissedTokens[reason] += tokens
 	}

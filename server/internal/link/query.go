@@ -8,14 +8,16 @@ import (
 	"radish/internal/wire"
 )
 
-// query is a flush or an inspection that awaits its answer. A restart sends it again.
+// query is a flush, an inspection or a task of the disk tier that awaits its answer. A restart sends it again.
 type query struct {
 	flush    bool
 	deadline time.Time
+	disk     *wire.DiskCommand
 	// answered is closed once report is set.
 	answered chan struct{}
 	report   Report
 	flushed  bool
+	err      error
 }
 
 // Report is the cache at one moment.
@@ -26,13 +28,13 @@ type Report struct {
 }
 
 // Flush empties the cache as soon as no request is open, and reports false if that does not happen
-// within the timeout. It returns the epoch that followed.
+// within the timeout. It returns the epoch that followed. A *DiskError says that only the disk tier is not empty.
 func (l *Link) Flush(ctx context.Context, timeout time.Duration) (flushed bool, epoch string, err error) {
 	q := &query{flush: true, deadline: time.Now().Add(timeout)}
 	if err := l.ask(ctx, q); err != nil {
 		return false, "", err
 	}
-	return q.flushed, q.report.Epoch, nil
+	return q.flushed, q.report.Epoch, q.err
 }
 
 // Inspect asks the scheduler for the shape of its tree, which takes up to a step.
@@ -74,30 +76,37 @@ func (q *query) command(id uint64) *wire.Command {
 	if q.flush {
 		return &wire.Command{Flush: &wire.Flush{ID: id, Timeout: max(time.Until(q.deadline), 0)}}
 	}
+	if q.disk != nil {
+		return &wire.Command{Disk: &wire.DiskCommand{ID: id, Drain: q.disk.Drain}}
+	}
 	return &wire.Command{Inspect: id}
 }
 
-// answerQueries applies an update's flush results and inspections.
+// answerQueries applies an update's answers.
 func (l *Link) answerQueries(update *wire.Update) {
 	for _, result := range update.Flushes {
 		if result.Flushed {
 			l.epoch = newEpoch()
 			l.flushes++
 		}
-		l.answer(result.ID, result.Flushed, wire.Inspection{})
+		l.answer(result.ID, result.Flushed, wire.Inspection{}, diskError(result.DiskErr))
 	}
 	for _, tree := range update.Inspections {
-		l.answer(tree.ID, false, tree)
+		l.answer(tree.ID, false, tree, nil)
+	}
+	for _, answer := range update.DiskAnswers {
+		l.answerDisk(answer)
 	}
 }
 
-func (l *Link) answer(id uint64, flushed bool, tree wire.Inspection) {
+func (l *Link) answer(id uint64, flushed bool, tree wire.Inspection, err error) {
 	q := l.queries[id]
 	if q == nil {
 		return // Its caller has stopped waiting.
 	}
 	delete(l.queries, id)
 	q.flushed = flushed
+	q.err = err
 	q.report = Report{Epoch: l.epoch, State: l.state(), Tree: tree}
 	close(q.answered)
 }

@@ -175,7 +175,8 @@ func (l *Link) apply(p *process, update *wire.Update) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// With nothing to run, as while a grammar compiles, being heard from is all the progress there is.
-	if update.Stats.Steps != p.stats.Steps || update.Stats.Running == 0 {
+	// A long load from the disk takes no step either.
+	if update.Stats.Steps != p.stats.Steps || update.Stats.Running == 0 || update.Stats.Disk.ReadSlots != p.stats.Disk.ReadSlots {
 		p.lastProgress = now
 	}
 	l.config.Metrics.Advanced(&p.stats, &update.Stats)

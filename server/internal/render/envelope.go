@@ -104,6 +104,8 @@ func (e *Envelope) appendExtension(b []byte, prompts []*detok.Prompt) []byte {
 		for _, prompt := range prompts {
 			total.CachedTokens += prompt.Cache.CachedTokens
 			total.HostTokens += prompt.Cache.HostTokens
+			total.DiskTokens += prompt.Cache.DiskTokens
+			total.HasDisk = total.HasDisk || prompt.Cache.HasDisk
 		}
 		b = appendCacheDetails(b, `,"cached_tokens_details":`, total)
 	}

@@ -88,8 +88,12 @@ func appendMatched(b []byte, prefix string, c *detok.Choice) []byte {
 
 func appendCacheDetails(b []byte, prefix string, cache wire.Admission) []byte {
 	b = append(b, prefix...)
-	b = appendInt(b, `{"device":`, cache.CachedTokens-cache.HostTokens)
+	b = appendInt(b, `{"device":`, cache.CachedTokens-cache.HostTokens-cache.DiskTokens)
 	b = appendInt(b, `,"host":`, cache.HostTokens)
+	if cache.HasDisk {
+		b = appendInt(b, `,"storage":`, cache.DiskTokens)
+		b = append(b, `,"storage_backend":"file"`...)
+	}
 	return append(b, '}')
 }
 

@@ -111,6 +111,7 @@ func (rt *Routes) run(ctx context.Context, w http.ResponseWriter, x *exchange, t
 			PromptTokens:    len(prompt.IDs),
 			CachedTokens:    prompt.Cache.CachedTokens,
 			HostTokens:      prompt.Cache.HostTokens,
+			DiskTokens:      prompt.Cache.DiskTokens,
 			GeneratedTokens: prompt.CompletionTokens(),
 			Choices:         len(prompt.Choices),
 		})
