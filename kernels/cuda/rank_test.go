@@ -99,7 +99,7 @@ func firstToken() *step.Batch {
 }
 
 // Rows of 40 columns cannot be cut into equal slices, and the row counts are on both sides of mostGatheredRows.
-func TestRanksAddInRankOrderAtEveryRowCount(t *testing.T) {
+func TestCUDARanksAddInRankOrderAtEveryRowCount(t *testing.T) {
 	if !gputest.OnCards(t) {
 		return
 	}
@@ -148,7 +148,7 @@ func TestRanksAddInRankOrderAtEveryRowCount(t *testing.T) {
 }
 
 // One rank's start may fail while another's succeeds. That must leave no capture that only one has made.
-func TestRanksShareTheirCommunicatorAmongEnginesAndRetriedStarts(t *testing.T) {
+func TestCUDARanksShareTheirCommunicatorAmongEnginesAndRetriedStarts(t *testing.T) {
 	if !gputest.OnCards(t) {
 		return
 	}
@@ -165,7 +165,7 @@ func TestRanksShareTheirCommunicatorAmongEnginesAndRetriedStarts(t *testing.T) {
 	wantError(t, err, "the program is for rank 0 of 2")
 }
 
-func TestRanksTakeTheFirstOnesTuning(t *testing.T) {
+func TestCUDARanksTakeTheFirstOnesTuning(t *testing.T) {
 	if !gputest.OnCards(t) {
 		return
 	}
@@ -188,7 +188,7 @@ func TestRanksTakeTheFirstOnesTuning(t *testing.T) {
 	wantError(t, second.UseTuning([]byte("{")), "cannot be read")
 }
 
-func TestRanksStopJoiningOnATimeOutOrAnAbort(t *testing.T) {
+func TestCUDARanksStopJoiningOnATimeOutOrAnAbort(t *testing.T) {
 	if !gputest.OnCards(t) {
 		return
 	}
@@ -212,7 +212,7 @@ func TestRanksStopJoiningOnATimeOutOrAnAbort(t *testing.T) {
 }
 
 // An aborted collective ends as if all were well, so a wait that only ended would give a wrong token.
-func TestRanksFailAStepThatAnotherNeverTakes(t *testing.T) {
+func TestCUDARanksFailAStepThatAnotherNeverTakes(t *testing.T) {
 	if !gputest.OnCards(t) {
 		return
 	}

@@ -14,7 +14,7 @@ part doctor 60 ./radish doctor --device cuda
 # Real models need a network, and the load test and the tests of ranks have parts of their own.
 for package in $(<tests/packages); do
 	part "tests/$package" 20 env -C "tests/$package" ./test -test.v ${short:+-test.short} \
-		-test.run "$(<tests/pattern)" -test.skip 'RealModel|SmolLM2|^Test(CUDA)?Ranks|^TestCUDAEqualBitsUnderLoad$'
+		-test.run "$(<tests/pattern)" -test.skip 'RealModel|SmolLM2|^TestCUDARanks|^TestCUDAEqualBitsUnderLoad$'
 done
 
 for tool in memcheck racecheck synccheck; do
@@ -32,7 +32,7 @@ optional bench/pytorch 60 "$python" beside_pytorch.py gpu_baseline.py "$report"
 # These take no time from the others on a host with one card.
 if (($(nvidia-smi -L 2>/dev/null | grep -c '^GPU') > 1)); then
 	for package in kernels/cuda internal/cli/doctor internal/engine e2e; do
-		part "ranks/$package" 40 env -C "tests/$package" ./test -test.v ${short:+-test.short} -test.run '^Test(CUDA)?Ranks'
+		part "ranks/$package" 40 env -C "tests/$package" ./test -test.v ${short:+-test.short} -test.run '^TestCUDARanks'
 	done
 	part ranks/bench 60 ./radish doctor --device cuda --tp-size 2 --bench
 else

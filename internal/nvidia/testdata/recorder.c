@@ -30,7 +30,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
   ncclUniqueId given;
   ncclGetUniqueId(&given);
   *comm = (ncclComm_t)0xc0;
-  NOTE("rank %d of %d, %s id, %s config\n", rank, ranks, memcmp(&id, &given, sizeof id) ? "wrong" : "right",
+  (void)NOTE("rank %d of %d, %s id, %s config\n", rank, ranks, memcmp(&id, &given, sizeof id) ? "wrong" : "right",
        memcmp(config, &wanted, sizeof wanted) ? "wrong" : "right");
   return ncclInProgress;
 }
