@@ -45,6 +45,21 @@ func TestCUDARanksGiveTheSameBitsHoweverARequestRuns(t *testing.T) {
 	}
 }
 
+func TestCUDARanksDraftAndKeepTheirKVInTheHostTier(t *testing.T) {
+	if !gputest.WantsAllSizes(t) {
+		t.Skip("`make test-ranks-features` runs it")
+	}
+	needTwoCards(t)
+	w := &workload{model: testmodel.Tiny(t, "llama"), tokens: 6, prompts: [][]int32{servetest.Prompt(0, 5), servetest.Prompt(1, 3)}}
+	w.check(t, startCUDA(t, w.model, onTwoCards), "without drafts", 1)
+	s := startCUDA(t, w.model, onTwoCards+"--speculative-algorithm STANDALONE --speculative-draft-model-path "+w.model)
+	w.check(t, s, "with a draft model", 2)
+	if s.Metric("radish_drafts_total") == 0 {
+		t.Error("nothing was drafted")
+	}
+	checkHostTier(t, onTwoCards+"--chunked-prefill-size 64")
+}
+
 func TestCUDARanksResumeEveryRequestAfterOneFaultsOrHangs(t *testing.T) {
 	gputest.NeedSimulatedH100(t)
 	gputest.NeedCards(t, 2)

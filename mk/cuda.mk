@@ -34,12 +34,15 @@ test-cuda-ci:
 	$(call simulate,rtxpro,-short)
 	$(call simulate,gb10,-short)
 
-# Every kind of model at 2, 4 and 8 simulated ranks.
-.PHONY: test-ranks test-nccl
-SLOW_SUITES += test-ranks test-nccl
+# On simulated ranks: every kind of model at 2, 4 and 8; then unusual layouts, drafts and the host tier.
+ON_ALL_RANKS = CGO_ENABLED=0 GPUSIM_CARD=h100 RADISH_TEST_ALL_RANKS=1 tools/gpusim/run $(CUDA_TEST)
+.PHONY: test-ranks test-ranks-features test-nccl
+SLOW_SUITES += test-ranks test-ranks-features test-nccl
 test-ranks:
-	CGO_ENABLED=0 GPUSIM_CARD=h100 RADISH_TEST_ALL_RANKS=1 tools/gpusim/run \
-		$(CUDA_TEST) -run '^TestCUDARanksAgreeWithTransformers$$' ./internal/engine
+	$(ON_ALL_RANKS) -run '^TestCUDARanksAgreeWithTransformers$$' ./internal/engine
+
+test-ranks-features:
+	$(ON_ALL_RANKS) -run '^TestCUDARanks(AgreeWithOneCard|Draft)' ./internal/engine ./e2e
 
 # The binding against NVIDIA's wheel: its library, and its header for x86-64 and for arm64.
 test-nccl:

@@ -35,10 +35,10 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
   return ncclInProgress;
 }
 
-// Every call is in progress at the first poll.
+// Joining is still in progress at the first polls.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   static int polls;
-  *state = polls++ % 2 ? ncclSuccess : ncclInProgress;
+  *state = polls++ < 3 ? ncclInProgress : ncclSuccess;
   return ncclSuccess;
 }
 
