@@ -71,6 +71,15 @@ func (s *Scheduler) plan() (*plan, error) {
 // planDecodes plans the decode rows, which take so many pages, and their drafts. It reports false if
 // those have to wait for the step in flight.
 func (s *Scheduler) planDecodes(p *plan, pages int) (ok bool, err error) {
+	if s.speculation == nil && !s.share.isExceeded() {
+		// The common case needs no list, and one pass over the requests is faster than two.
+		for _, r := range s.running {
+			if r.decoding && r.wantsToken() {
+				s.planDecode(p, r)
+			}
+		}
+		return true, nil
+	}
 	s.decoders = s.appendDecoders(s.decoders[:0])
 	defer clear(s.decoders)
 	if s.speculation != nil {
