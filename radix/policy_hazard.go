@@ -16,6 +16,9 @@ type hazard struct {
 	// Every evictable node is in both queues.
 	byValue, byExpiry queue
 	hashes            []uint64
+	// host, unless nil, orders the host tier by the same history. arriving is the run of the node on its way there.
+	host     *hazard
+	arriving *reuse.Run
 }
 
 type hazardNode struct {
@@ -33,6 +36,11 @@ const (
 
 func newHazard() Policy { return &hazard{history: reuse.NewHistory()} }
 
+func (p *hazard) HostPolicy() Policy {
+	p.host = &hazard{history: p.history}
+	return p.host
+}
+
 func newHazardNode(n *Node, run *reuse.Run) *hazardNode {
 	return &hazardNode{value: place{node: n}, expiry: place{node: n}, run: run}
 }
@@ -49,12 +57,15 @@ func (p *hazard) Observe(e Event) {
 			n.Data.(*hazardNode).run = run
 		}
 	case Insert:
-		e.Node.Data = newHazardNode(e.Node, nil)
+		e.Node.Data = newHazardNode(e.Node, p.arriving)
 	case Split:
 		e.Node.Parent().Data = newHazardNode(e.Node.Parent(), entry.run)
 	case Evictable:
 		p.appraise(e.Node, e.Node.Depth(), e.Now)
 	case Locked, Evict:
+		if e.Kind == Evict && p.host != nil {
+			p.host.arriving = entry.run
+		}
 		if depth := e.Node.Depth() - e.Tokens; e.Kind == Locked || e.Whole() {
 			p.byValue.remove(&entry.value)
 			p.byExpiry.remove(&entry.expiry)

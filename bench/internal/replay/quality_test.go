@@ -72,3 +72,12 @@ func TestHazardBeatsLRUInASmallCacheAndKeepsUpInALargeOne(t *testing.T) {
 		qualityGain(t, w, 4096, 0.1, 10)
 	}
 }
+
+func TestHazardInTwoTiersHitsAboutAsMuchAsInOneCacheOfTheirSum(t *testing.T) {
+	w := qualityGenerate(t, "skewed", 1, 2000)
+	lru, sum := qualityOf(t, w, setup{}, 1024), qualityOf(t, w, setup{policy: "hazard"}, 1024)
+	tiers := qualityOf(t, w, setup{policy: "hazard", hostTokens: 896 * w.blockTokens}, 128)
+	if sum.hits < lru.hits+5 || tiers.hits < sum.hits-1 {
+		t.Errorf("hazard hits %.2f%% in two tiers and %.2f%% in one, where LRU hits %.2f%%", tiers.hits, sum.hits, lru.hits)
+	}
+}
