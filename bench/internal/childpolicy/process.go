@@ -17,6 +17,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -95,7 +96,9 @@ func (p *Process) launch(c *Command) error {
 	p.input, p.output = input, output
 
 	// A group of its own lets one signal end whatever the shell has started. The terminal's interrupt does not reach it there.
-	p.running, p.kill = signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	// Listening for a signal that is ignored, as under nohup, would bring it back.
+	signals := append(slices.DeleteFunc([]os.Signal{syscall.SIGINT, syscall.SIGHUP}, signal.Ignored), syscall.SIGTERM)
+	p.running, p.kill = signal.NotifyContext(context.Background(), signals...)
 	p.command = exec.CommandContext(p.running, "/bin/sh", "-c", c.Line)
 	p.command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p.command.Cancel = func() error { return syscall.Kill(-p.command.Process.Pid, syscall.SIGKILL) }
