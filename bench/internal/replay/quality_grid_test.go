@@ -24,7 +24,7 @@ const qualityRequests = 6000
 // qualityTargets gives hazard's least hit rate by trace and capacity in blocks.
 var qualityTargets = map[string]map[int]float64{
 	"mooncake_conversation": {1024: 8, 4096: 16.5},
-	"mooncake_synthetic":    {4096: 28},
+	"mooncake_synthetic":    {4096: 30},
 	"agentic_merged":        {512: 38},
 }
 
@@ -99,14 +99,15 @@ func TestQualityOnHeldOutTraffic(t *testing.T) {
 		qualityJoin("all four in turn, seed 4", qualityGenerators(t, 4, qualityRequests/2), true)))
 }
 
+// Choose hazard's constants by the first halves alone, so that the second halves stay a fair test.
 func TestQualityOfEveryPolicyAtTheTargets(t *testing.T) {
 	for _, w := range qualityTraces(t) {
 		for _, blocks := range slices.Sorted(maps.Keys(qualityTargets[w.name])) {
-			fmt.Printf("%s in %d blocks: hit %% (prefill saved %%)\n", w.name, blocks)
+			fmt.Printf("%s in %d blocks: hit %% (prefill saved %%), first half / second half\n", w.name, blocks)
 			for _, name := range append(radix.Policies(), beladyName) {
 				s := setup{policy: name, policyConfig: map[string]string{"tlru": `{"threshold": 4096}`}[name]}
 				score := qualityOf(t, w, s, blocks)
-				row := fmt.Sprintf("  %-9s %5.2f (%.1f)", name, score.hits, score.prefill)
+				row := fmt.Sprintf("  %-9s %5.2f (%.1f), %s", name, score.hits, score.prefill, score.halves)
 				if want := qualityTargets[w.name][blocks]; name == "hazard" && score.hits < want {
 					t.Errorf("%s in %d blocks: %.2f%%, want %v%%", w.name, blocks, score.hits, want)
 				}

@@ -10,7 +10,11 @@ import (
 const qualityMargin = 0.5
 
 // qualityScore holds the shares of the input tokens that hit and of the prefill time that they saved, in percent.
-type qualityScore struct{ hits, prefill float64 }
+type qualityScore struct {
+	hits, prefill float64
+	// halves spells the hit rates of the first half and the second.
+	halves string
+}
 
 func qualityOf(t *testing.T, w *workload, s setup, blocks int) qualityScore {
 	t.Helper()
@@ -22,7 +26,7 @@ func qualityOf(t *testing.T, w *workload, s setup, blocks int) qualityScore {
 	if res.BadVictims > 0 {
 		t.Errorf("%s named %d bad victims on %s", s.policy, res.BadVictims, w.name)
 	}
-	return qualityScore{100 * res.HitRate, 100 * res.PrefillSavedSeconds / res.PrefillSeconds}
+	return qualityScore{100 * res.HitRate, 100 * res.PrefillSavedSeconds / res.PrefillSeconds, res.firstHalfPercent() + " / " + res.secondHalfPercent()}
 }
 
 // qualityGain returns the least that hazard gains over LRU under any scaling of the clock.

@@ -17,12 +17,14 @@ const (
 )
 
 // What the model believes before any evidence: the logarithm of the returns expected in one bin, and
-// the variance of each kind of term that adds to it.
+// the variance of each kind of term that adds to it. Tune these on the first halves of traces only.
 const (
 	priorLog      = -3
 	levelVariance = 0.05
-	knotVariance  = 1
-	binVariance   = 0.1
+	// A trait is expected to bend the curve far less than the traffic as a whole does.
+	pooledKnotVariance = 2.5
+	traitKnotVariance  = 0.375
+	binVariance        = 0.02
 	// drift is the share of its first variance that a term regains with each return. Traffic changes,
 	// so no term may become certain.
 	drift = 0.0002
@@ -67,17 +69,22 @@ type model struct {
 	byTrait [traitCount][classes]effect
 }
 
-func newModel() *model {
-	m := &model{pooled: effect{level: doubt(levelVariance)}}
+func newEffect(knotVariance float32) effect {
+	e := effect{level: doubt(levelVariance)}
 	for knot := range knots {
-		m.pooled.shape[knot] = doubt(knotVariance)
+		e.shape[knot] = doubt(knotVariance)
 	}
+	return e
+}
+
+func newModel() *model {
+	m := &model{pooled: newEffect(pooledKnotVariance)}
 	for bin := range bins {
 		m.byBin[bin] = doubt(binVariance)
 	}
 	for trait := range traitCount {
 		for class := range classes {
-			m.byTrait[trait][class] = m.pooled
+			m.byTrait[trait][class] = newEffect(traitKnotVariance)
 		}
 	}
 	return m
