@@ -95,6 +95,7 @@ func parseDoctorFlags(args []string) (options doctor.Options, err error) {
 	}
 	options.Engine = parsed.Options.Worker.Engine
 	options.Disk = parsed.Options.Worker.Disk
+	options.DraftRevision = parsed.Options.DraftRevision
 	options.Hub = hub.Options{Revision: parsed.Options.Revision, Dir: parsed.Options.DownloadDir}
 	return options, nil
 }

@@ -65,6 +65,18 @@ func TestACardsFloorIsWhatAStepReadsAtItsBandwidth(t *testing.T) {
 	}
 }
 
+func TestACardsPlanCountsTheDraftModel(t *testing.T) {
+	var out strings.Builder
+	options := Options{Model: testmodel.SmolLM2(t), Card: "l4"}
+	options.Engine.Speculation.Algorithm = "STANDALONE"
+	options.Engine.Speculation.DraftDir = testmodel.SmolLM2ID
+	if err := Run(t.Context(), options, &out); err != nil {
+		t.Fatal(err)
+	}
+	// It has 134.5 million weights, and 30 layers of 3 KV heads of 64.
+	expectLines(t, out.String(), `Drafter +256\.6 MiB of weights, and 22\.5 KiB of each`, `KV pool .* tokens of 45\.0 KiB`)
+}
+
 func TestACardsPlanShowsHowThePoolIsShared(t *testing.T) {
 	for name, line := range map[string]string{
 		"Qwen3.6-27B": `Recurrent state +146\.8 MiB \(2349 slots\)`, "gpt-oss-20b": `Window +3\.0 MiB \(128 tokens of 24\.0 KiB`,

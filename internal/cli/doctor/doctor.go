@@ -32,6 +32,8 @@ type Options struct {
 	// Model is a built-in shape, a folder or a hub id. The default is every built-in shape.
 	Model string
 	Hub   hub.Options
+	// DraftRevision is that of a draft model on the hub.
+	DraftRevision string
 	// Card is one of CardNames. With it, the models are only sized, and no device is opened.
 	Card  string
 	Bench bool
@@ -103,6 +105,13 @@ func Run(ctx context.Context, options Options, out io.Writer) error {
 }
 
 func (d *doctor) findSubjects(ctx context.Context) error {
+	if draft := &d.Engine.Speculation.DraftDir; *draft != "" {
+		dir, err := hub.Resolve(ctx, *draft, hub.Options{Dir: d.Hub.Dir, Revision: d.DraftRevision})
+		if err != nil {
+			return fmt.Errorf("--speculative-draft-model-path: %w", err)
+		}
+		*draft = dir
+	}
 	names := model.BuiltinNames()
 	if d.Model != "" {
 		names = []string{d.Model}
