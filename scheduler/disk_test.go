@@ -133,6 +133,29 @@ func TestAReplicaHitsWhatAnotherHasWrittenWithNoDrain(t *testing.T) {
 	}
 }
 
+// blockCounter gives no drafts, as a draft model that is catching up. It notes the blocks on the disk at each call.
+type blockCounter struct {
+	disk   *diskSetup
+	counts []int
+}
+
+func (b *blockCounter) Draft([]step.Proposal) error {
+	b.counts = append(b.counts, len(b.disk.blocks()))
+	return nil
+}
+
+func TestAPromptIsWrittenOnceADraftModelHasCaughtUpWithIt(t *testing.T) {
+	const chunks, chunkTokens = 10, 32
+	given := stored(t, step.Caches{})
+	counter := &blockCounter{disk: given.disk}
+	given.drafter, given.FixedDraftLength = counter, true
+	given.ChunkTokens, given.MaxDrafts, given.DraftRows = chunkTokens, 2, 2
+	newHarness(t, given).serve(wire.Request{Prompt: prompt(1, chunks*chunkTokens), MaxTokens: 40})
+	if counter.counts[chunks] != 0 || slices.Max(counter.counts) == 0 {
+		t.Errorf("at the drafter's calls the disk had %v blocks", counter.counts)
+	}
+}
+
 func TestBlocksAreNotSharedAcrossNamespacesOrModels(t *testing.T) {
 	r := short(prompt(1, 50))
 	r.Namespace = wire.Namespace{Tenant: "a", Salt: "b"}

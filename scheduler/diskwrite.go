@@ -79,7 +79,7 @@ func (s *Scheduler) advanceWrites() error {
 		}
 	}
 	for _, r := range s.running {
-		if r.decoding && !r.disk.isPromptOffered {
+		if r.decoding && !r.disk.isPromptOffered && !s.awaitsDraftKV(r) {
 			r.disk.isPromptOffered = true
 			if !r.BypassCache && len(r.Prompt)-r.resumedAt >= d.BlockTokens() {
 				s.offerToDisk(r.Namespace, r.Prompt, 0)
@@ -95,6 +95,14 @@ func (s *Scheduler) advanceWrites() error {
 		s.advanceDrain()
 	}
 	return nil
+}
+
+// awaitsDraftKV reports whether a draft model may soon add its KV to a prompt's slots. A block is written
+// only once, so the prompt's blocks wait for that. Under load the drafter is never asked, and the wait runs out.
+func (s *Scheduler) awaitsDraftKV(r *request) bool {
+	const mostOutputTokens = 64
+	isCaughtUp := r.drafts != nil && r.drafts.askedAt > len(r.Prompt)
+	return s.config.Drafter != nil && !isCaughtUp && r.generated() < mostOutputTokens
 }
 
 // stageBlocks moves a job's blocks to buffers while any are free, and reports whether none is left.
