@@ -104,6 +104,8 @@ type reciter struct {
 	tokens []int32
 	// computed counts the tokens that have KV. The next one has been sampled.
 	computed int
+	// resendsPrefix makes each step name all of the sequence's slots.
+	resendsPrefix bool
 }
 
 func (r *reciter) check(err error) {
@@ -123,6 +125,9 @@ func (r *reciter) slots(from, to int) (slots []int32) {
 // forward starts a step, and returns the adjustments that make it sample the text. It keeps all but a last draft.
 func (r *reciter) forward(tokens []int32, drafts int) (adjustments []step.Adjustment) {
 	seq := step.Seq{Start: int32(r.computed), Rows: int32(len(tokens)), Slots: r.slots(r.computed, r.computed+len(tokens)), Sample: true}
+	if r.resendsPrefix {
+		seq.Slots = r.slots(0, r.computed+len(tokens))
+	}
 	seq.DraftKeys = make([]uint64, drafts)
 	for i := range drafts + 1 {
 		next := r.tokens[r.computed+len(tokens)-drafts+i]

@@ -312,6 +312,25 @@ func TestKVThatGaveNaNIsComputedAgain(t *testing.T) {
 	}
 }
 
+func TestSlotsWhoseHiddenStatesWereMissedAreFilledOnce(t *testing.T) {
+	for _, name := range []string{"mtp-qwen3.5", "dflash"} {
+		fixture := testmodel.WithDrafter(t, name)
+		options := drafterOptions(fixture, "cpu")
+		options.HostTier = true
+		e, m := openMetered(t, options)
+		r := &reciter{t: t, e: e, tokens: fixture.Expected.Tokens}
+		r.draft(21, 2)
+		r.check(e.Host.Restore(r.slots(5, 9), []int32{0, 1, 2, 3})) // Nothing was saved there.
+		// The scheduler sends a restored prefix with its request's first step.
+		r.resendsPrefix = true
+		m.limit.Store(15)
+		r.draft(23, 2)
+		if r.draft(25, 2); m.earlyRows.Load() != 4 {
+			t.Errorf("%s computed %d rows for a gap of 4", name, m.earlyRows.Load())
+		}
+	}
+}
+
 // The disk tier gives one process the bytes of another's host slots.
 func TestTheDraftersKVSurvivesAsBytes(t *testing.T) {
 	const length, drafts = 20, 3
