@@ -3,11 +3,11 @@ package e2e
 import (
 	"crypto/sha256"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -45,7 +45,7 @@ func dropFromFileCache(b *testing.B, dir string) {
 	}
 }
 
-// A prompt that ends with a block computes one token after a restart, and the one before it in length computes 255.
+// A prompt that ends with a block computes one token after a restart. The worst case computes the whole last block.
 func BenchmarkDiskFirstToken(b *testing.B) {
 	model, dir := testmodel.Download(b, diskBenchModel), b.TempDir()
 	prompt := servetest.Prompt(1, 4096)
@@ -74,38 +74,47 @@ func BenchmarkDiskFirstToken(b *testing.B) {
 	b.ReportMetric(cold/median(fromDisk), "times-sooner")
 }
 
-// Four streams decode while their prompts' blocks are written. Two servers take turns, one of them with no disk tier.
+// Four streams decode while their prompts' blocks are written. Two servers take turns, one of them with no
+// disk tier. The prompts stay in the pool and are cleared from the disk, so that no round needs a prefill.
 func BenchmarkDiskWrites(b *testing.B) {
-	const rounds, streams, promptTokens, outputTokens = 5, 4, 512, 64
+	const rounds, streams, promptTokens, outputTokens = 21, 4, 512, 64
 	model := testmodel.Download(b, diskBenchModel)
-	servers := []*servetest.Server{servetest.Start(b, "--model-path", model), startWithDisk(b, model, b.TempDir())}
-	var perToken [2][]float64
-	for round := range rounds {
-		for turn := range servers {
-			i := (round + turn) % 2
-			var clients sync.WaitGroup
-			var decoding [streams]float64
-			for stream := range streams {
-				clients.Go(func() {
-					events := servers[i].Stream(greedy(servetest.Prompt(round*streams+stream, promptTokens), outputTokens))
-					events.Next()
-					began := time.Now()
-					events.Finish()
-					decoding[stream] = time.Since(began).Seconds()
-				})
-			}
-			clients.Wait()
-			// The stream that began last waited for no other's prefill.
-			perToken[i] = append(perToken[i], 1000*slices.Min(decoding[:])/(outputTokens-1))
+	without, with := servetest.Start(b, "--model-path", model), startWithDisk(b, model, b.TempDir())
+	generate := func(s *servetest.Server, tokens int) (milliseconds float64) {
+		var prompts [][]int32
+		for stream := range streams {
+			prompts = append(prompts, servetest.Prompt(stream, promptTokens))
 		}
+		request := greedy(nil, tokens)
+		request["input_ids"] = prompts
+		began := time.Now()
+		if reply := s.Post("/generate", request); reply.Status != http.StatusOK {
+			b.Fatal(reply.Body)
+		}
+		return 1000 * time.Since(began).Seconds()
 	}
-	if written := servers[1].Metric("sglang:backuped_tokens_total"); written != rounds*streams*promptTokens {
+	perToken := map[*servetest.Server][]float64{}
+	var costs []float64
+	for round := range rounds {
+		for turn := range 2 {
+			s := []*servetest.Server{without, with}[(round+turn)%2]
+			if s == with {
+				s.Do(http.MethodPost, "/hicache/storage-backend/clear", s.AdminKey, nil)
+			}
+			generate(s, 1) // The writes begin as this ends.
+			perToken[s] = append(perToken[s], generate(s, outputTokens)/outputTokens)
+		}
+		costs = append(costs, 100*(perToken[with][round]/perToken[without][round]-1))
+	}
+	if written := with.Metric("sglang:backuped_tokens_total"); written != rounds*streams*promptTokens {
 		b.Fatalf("%v tokens were written", written)
 	}
-	b.Logf("ms a token without: %.2f, with: %.2f", perToken[0], perToken[1])
-	b.ReportMetric(median(perToken[0]), "without-ms/token")
-	b.ReportMetric(median(perToken[1]), "with-ms/token")
-	b.ReportMetric(100*(median(perToken[1])/median(perToken[0])-1), "cost-%")
+	slices.Sort(costs)
+	b.ReportMetric(median(perToken[without]), "without-ms/token")
+	b.ReportMetric(median(perToken[with]), "with-ms/token")
+	b.ReportMetric(median(costs), "cost-%")
+	b.ReportMetric(costs[rounds/4], "lower-quartile-%")
+	b.ReportMetric(costs[rounds*3/4], "upper-quartile-%")
 }
 
 // The blocks are files of one byte that take no space, since a start never opens them.
