@@ -37,9 +37,11 @@ func (d tensorData) ReadRuns(dst []byte, runs weight.Runs) (done bool) {
 	defer func() { _ = unix.Munmap(mapped) }() // It fails only for what is not mapped.
 	// If the file has shrunk or its disk fails, the copy faults. Plain reads then find the error.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() { done = recover() == nil }()
+	defer func() { _ = recover() }()
 	for run := range runs.Count {
 		copy(dst[run*runs.DstStride:][:runs.Bytes], mapped[skipped+run*runs.Stride:])
 	}
-	return true
+	// Past the end of a file, the rest of its last page reads as zeros, without a fault.
+	info, err := file.Stat()
+	return err == nil && info.Size() >= start+span
 }

@@ -34,10 +34,17 @@ func TestColumnsOfManyRowsAreReadOrAreAnError(t *testing.T) {
 	if got, err := view.Floats(); err != nil || !slices.Equal(got, want) {
 		t.Errorf("it reads other elements (%v)", err)
 	}
-	if err := os.Truncate(path, 10_000); err != nil {
+	whole, err := os.Stat(path)
+	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := view.Floats(); !errors.Is(err, io.ErrUnexpectedEOF) {
-		t.Errorf("of a file that has shrunk, the error is %v", err)
+	// The first size ends within the last run. A mapping shows zeros for the rest of that page, and does not fault.
+	for _, size := range []int64{whole.Size() - 4*60, 10_000} {
+		if err := os.Truncate(path, size); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := view.Floats(); !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Errorf("of a file that has shrunk to %d bytes, the error is %v", size, err)
+		}
 	}
 }
