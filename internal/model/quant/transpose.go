@@ -20,7 +20,10 @@ func transpose(t Tensor) Tensor {
 
 func newStripes(stored weight.View) *stripes {
 	columnBytes := stored.Shape[0] * stored.Type.Bytes()
-	return &stripes{stored: stored, columnBytes: columnBytes, width: max(1, stripeBytes/columnBytes), open: map[int]*stripe{}}
+	return &stripes{
+		stored: stored, columnBytes: columnBytes, width: max(1, stripeBytes/columnBytes),
+		open: map[int]*stripe{}, excessBytes: map[int]int{},
+	}
 }
 
 type stripes struct {
@@ -30,6 +33,9 @@ type stripes struct {
 
 	mu   sync.Mutex
 	open map[int]*stripe
+	// excessBytes has what a dropped stripe handed out beyond its size, as when several ranks each read all
+	// of it. That counts as read when it opens again, or the last reader would leave it open.
+	excessBytes map[int]int
 	// crops has those that are shared, by their spans.
 	crops sync.Map
 }
@@ -62,13 +68,14 @@ func (s *stripes) take(index, count int) *stripe {
 	taken := s.open[index]
 	if taken == nil {
 		view := s.stored.Slice(1, index*s.width, min((index+1)*s.width, s.stored.Shape[1]))
-		taken = &stripe{unreadBytes: view.Shape[1] * s.columnBytes}
+		taken = &stripe{unreadBytes: view.Shape[1]*s.columnBytes - s.excessBytes[index]}
 		taken.load = sync.OnceValues(func() ([]byte, error) { return readTransposed(view) })
 		s.open[index] = taken
 	}
 	taken.unreadBytes -= count
 	if taken.unreadBytes <= 0 {
 		delete(s.open, index)
+		s.excessBytes[index] = -taken.unreadBytes
 	}
 	return taken
 }

@@ -24,6 +24,25 @@ func (c *counted) ReadAt(p []byte, offset int64) (int, error) {
 	return c.ReaderAt.ReadAt(p, offset)
 }
 
+// Each rank reads all of a matrix that is not divided, and they do so at the same time.
+func TestNoStripeIsKeptAfterSeveralReadersOfAllOfIt(t *testing.T) {
+	const rows, cols, readers = 8, 100, 2
+	file := &counted{ReaderAt: bytes.NewReader(make([]byte, rows*cols))}
+	transposed := transpose(Tensor{View: weight.NewView(weight.U8, file, rows, cols)})
+	got := make([]byte, rows*cols)
+	for _, block := range []weight.Span{{To: 64}, {From: 64, To: cols}} {
+		for range readers {
+			if err := transposed.Slice(0, block.From, block.To).Read(got); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	file.ReaderAt = bytes.NewReader(nil)
+	if err := transposed.At(0).Read(got); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("the stripe is still in memory, error %v", err)
+	}
+}
+
 // The matrices have three stripes, of which the last is narrow, and blocks lie across their edges.
 func TestGoroutinesShareOneReadOfATransposedMatrix(t *testing.T) {
 	const rows, blockRows = 1030, 48
