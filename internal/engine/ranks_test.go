@@ -91,7 +91,7 @@ func checkOnTwoRanks(t *testing.T, fixture *testmodel.Fixture, options Options, 
 const splitsGroup, oddHeads = "would split a quantisation group", "cannot share its 3"
 
 // indivisible has the quantised fixtures that are too narrow for two ranks. Wider models have their layouts, in
-// rankCases and in wideLayouts.
+// rankCases and in wideLayouts, and ranks_refitted_test.go makes some of them divisible.
 var indivisible = map[string]string{
 	"awq": splitsGroup, "gptq": splitsGroup, "gptq-v2": splitsGroup, "gptq-act-order": splitsGroup, "gptq-dynamic": splitsGroup,
 	"fp8-block": splitsGroup, "ct-int4": splitsGroup,
