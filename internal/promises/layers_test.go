@@ -48,7 +48,7 @@ var layers = []layer{
 	{name: models, folders: []string{"internal/model"}, uses: []string{shared, program}},
 	{name: treeAndPool, folders: []string{"radix", "kvpool"}, uses: []string{shared}},
 	{name: scheduler, folders: []string{"scheduler", "internal/ngram", "internal/disktier", "internal/kvevents", "internal/tracerecord"}, uses: []string{shared, treeAndPool}},
-	{name: engine, folders: []string{"internal/engine", "internal/draft", "internal/worker"},
+	{name: engine, folders: []string{"internal/engine", "internal/draft", "internal/nodes", "internal/worker"},
 		uses: []string{shared, program, cpuBackEnd, cudaBackEnd, models, treeAndPool, scheduler}},
 	{name: frontEnd, folders: []string{"server", "api", "internal/metrics"}, uses: []string{shared, models, treeAndPool, scheduler, engine}},
 	{name: bench, folders: []string{"bench"}, uses: []string{shared, models, treeAndPool, scheduler}},

@@ -1,0 +1,154 @@
+package nodes
+
+import (
+	"bytes"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"radish/internal/zmtp"
+)
+
+// goodbyeTimeout is how long a link that has ended waits for its peer to take the last bytes.
+const goodbyeTimeout = time.Second
+
+// link is one end of a connection past its hello. Sending never blocks: messages wait in a queue, which the
+// group's open calls bound, and all that are there go out in one frame. An empty frame is a heartbeat.
+type link struct {
+	// peer names the other end in errors.
+	peer    string
+	socket  net.Conn
+	conn    *zmtp.Conn
+	timeout time.Duration
+	decoder *gob.Decoder
+	// wake tells the writer of the queue or the cause. closed is closed after the socket.
+	wake, closed chan struct{}
+
+	mu      sync.Mutex
+	encoder *gob.Encoder
+	queue   bytes.Buffer
+	// cause is the first reason for the link to end.
+	cause error
+}
+
+// newLink returns a link that sends nothing until write runs.
+func newLink(peer string, socket net.Conn, conn *zmtp.Conn, timeout time.Duration) *link {
+	l := &link{peer: peer, socket: socket, conn: conn, timeout: timeout, wake: make(chan struct{}, 1), closed: make(chan struct{})}
+	l.encoder = gob.NewEncoder(&l.queue)
+	l.decoder = gob.NewDecoder(&frameReader{conn: conn})
+	return l
+}
+
+// send queues a copy of a message, unless the link has ended.
+func (l *link) send(m *message) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cause != nil {
+		return
+	}
+	if err := l.encoder.Encode(m); err != nil {
+		l.endLocked(fmt.Errorf("cannot encode a message for %s: %w", l.peer, err))
+	}
+	l.wakeWriter()
+}
+
+func (l *link) wakeWriter() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// end tells the peer the cause and has the socket closed, without waiting. It returns the first cause.
+func (l *link) end(cause error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cause == nil {
+		l.endLocked(cause)
+	}
+	return l.cause
+}
+
+func (l *link) endLocked(cause error) {
+	l.cause = cause
+	// If either fails, the peer sees the socket close, and only misses the cause.
+	_ = l.encoder.Encode(&message{Kind: goodbyeKind, Cause: cause.Error()})
+	_ = l.socket.SetWriteDeadline(time.Now().Add(goodbyeTimeout))
+	l.wakeWriter()
+}
+
+// write sends the queue and the heartbeats until the link ends, and then closes the socket.
+func (l *link) write() {
+	defer close(l.closed)
+	defer l.socket.Close()
+	heartbeat := time.NewTicker(HeartbeatPeriod(l.timeout))
+	defer heartbeat.Stop()
+	for hasEnded := false; !hasEnded; {
+		isHeartbeat := false
+		select {
+		case <-l.wake:
+		case <-heartbeat.C:
+			isHeartbeat = true
+		}
+		l.mu.Lock()
+		frame := l.queue.Bytes()
+		l.queue = bytes.Buffer{}
+		hasEnded = l.cause != nil
+		l.mu.Unlock()
+		if len(frame) > 0 || isHeartbeat {
+			_ = l.conn.Send(frame) // A broken connection is left to receive, which may yet read a goodbye.
+		}
+	}
+}
+
+// lossError is the end of a link that was the peer's doing, or the network's.
+type lossError struct{ error }
+
+// receive returns the next message, or the cause of the link's end. It is for one goroutine.
+func (l *link) receive() (*message, error) {
+	m := &message{}
+	err := l.decoder.Decode(m)
+	switch {
+	case err == nil && m.Kind != goodbyeKind:
+		return m, nil
+	case err == nil:
+		err = fmt.Errorf("%s has left: %s", l.peer, m.Cause)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		err = fmt.Errorf("%s has been silent for %v", l.peer, SilenceLimit(l.timeout))
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
+		err = fmt.Errorf("%s closed its connection", l.peer)
+	default:
+		err = fmt.Errorf("the connection to %s failed: %w", l.peer, err)
+	}
+	return nil, l.end(lossError{err})
+}
+
+// reject ends the link because of a message that makes no sense.
+func (l *link) reject(m *message) error {
+	return l.end(lossError{fmt.Errorf("%s sent an unexpected message (kind %d, id %d, rank %d)", l.peer, m.Kind, m.ID, m.Rank)})
+}
+
+// frameReader joins frames into a stream.
+type frameReader struct {
+	conn   *zmtp.Conn
+	unread []byte
+}
+
+func (r *frameReader) Read(data []byte) (int, error) {
+	for len(r.unread) == 0 {
+		frames, err := r.conn.Receive()
+		if err != nil {
+			return 0, err
+		}
+		r.unread = frames[0]
+	}
+	read := copy(data, r.unread)
+	r.unread = r.unread[read:]
+	return read, nil
+}
