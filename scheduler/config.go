@@ -71,6 +71,8 @@ type Config struct {
 	Disk *disktier.Config
 	// Drafter or Options.NGram is needed if Info.MaxDrafts is not zero. A step may then give a request several tokens.
 	Drafter step.Drafter
+	// Failed, unless nil, reports a model that has failed between steps, as when another machine is lost. That ends Serve.
+	Failed <-chan error
 	// NewPolicy makes the eviction policy, anew after each flush. The default is LRU.
 	NewPolicy func() radix.Policy
 	// Listeners also receive the tree's events.

@@ -31,6 +31,8 @@ type Scheduler struct {
 	tree   *radix.Tree
 	mover  mover
 	disk   disk
+	// failure is what came from Config.Failed.
+	failure error
 
 	live     map[uint64]*request
 	arrivals uint64

@@ -33,11 +33,14 @@ func (s *Scheduler) Serve(port Port) error {
 			sent = update.Stats
 		}
 	}
+	if s.failure != nil {
+		return s.failure
+	}
 	return s.complete()
 }
 
 // receive handles the commands that have arrived, first waiting for one if a step would find nothing
-// to do. It reports whether the port is still open.
+// to do. It reports whether the port is still open and the model sound.
 func (s *Scheduler) receive(commands <-chan *wire.Command, stepped bool) bool {
 	if s.Idle() || !stepped && len(s.grammars.freed) == 0 {
 		var timeout <-chan time.Time
@@ -55,6 +58,8 @@ func (s *Scheduler) receive(commands <-chan *wire.Command, stepped bool) bool {
 		case <-s.grammars.wake:
 		case <-s.disk.wake():
 		case <-timeout:
+		case s.failure = <-s.config.Failed:
+			return false
 		}
 	}
 	// The bound keeps a flood of commands from holding up the steps.
