@@ -39,15 +39,14 @@ func (s *server) load(ctx context.Context) (*link.Link, error) {
 	)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		options := s.Worker
-		options.Engine.Dir = files.modelDir
-		options.Engine.Speculation.DraftDir = files.draftDir
+		options := s.workerOptions(files)
 		scheduler, err = link.Start(ctx, link.Config{
-			Options:    s.Link,
-			Metrics:    s.metrics,
-			Log:        s.Log,
-			Spawn:      func() (transport.Peer, error) { return s.spawn(options) },
-			Vocabulary: func() [][]byte { return text.tokenizer.Vocabulary() },
+			Options:     s.Link,
+			JoinTimeout: options.Engine.JoinTimeout(),
+			Metrics:     s.metrics,
+			Log:         s.Log,
+			Spawn:       func() (transport.Peer, error) { return s.spawn(options) },
+			Vocabulary:  func() [][]byte { return text.tokenizer.Vocabulary() },
 		})
 		schedulerTime = time.Since(fetched)
 		return err
@@ -96,6 +95,14 @@ func (s *server) load(ctx context.Context) (*link.Link, error) {
 	s.Log.Info("Start-up is done.",
 		phase("fetch", fetched.Sub(s.began)), phase("tokenizer", tokenizerTime), phase("scheduler", schedulerTime), phase("total", controls.Startup))
 	return scheduler, nil
+}
+
+// workerOptions names the folders that the models were fetched to.
+func (s *server) workerOptions(files modelFiles) worker.Options {
+	options := s.Worker
+	options.Engine.Dir = files.modelDir
+	options.Engine.Speculation.DraftDir = files.draftDir
+	return options
 }
 
 // spawn starts a scheduler, whose cache the KV events and the trace then describe.

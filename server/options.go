@@ -134,7 +134,7 @@ func (o *Options) check() error {
 	case min(o.ReadTimeout, o.WriteTimeout, o.DrainTimeout, o.Link.StallTimeout, o.Link.WatchdogTimeout) < 0:
 		return errors.New("a timeout must not be negative")
 	}
-	return cmp.Or(o.Worker.Validate(), o.Routes.Check())
+	return cmp.Or(o.Worker.Validate(), o.Worker.Engine.CheckNodes(), o.Routes.Check())
 }
 
 // redactor returns a function that removes every key from a text.

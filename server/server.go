@@ -84,6 +84,9 @@ func Run(config Config) error {
 		return err
 	}
 	defer listener.Close()
+	if s.Worker.Engine.Nodes.Rank > 0 {
+		return s.serveAsNode(listener)
+	}
 	if s.KVEvents != nil {
 		s.events, err = kvevents.Open(s.KVEvents, s.Log)
 		if err != nil {
@@ -178,21 +181,28 @@ func (s *server) listen() (net.Listener, error) {
 	return listener, nil
 }
 
-func (s *server) serve(listener net.Listener) error {
+func (s *server) newWebServer(handler http.Handler) (*http.Server, error) {
 	// All that net/http logs itself is about one client's broken connection.
 	httpLog, err := zap.NewStdLogAt(s.Log, zap.DebugLevel)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	loading := s.newLoadingHandler()
-	s.handler.Store(&loading)
-	web := &http.Server{
-		Handler:        s,
+	return &http.Server{
+		Handler:        handler,
 		ConnContext:    edge.ConnContext,
 		ReadTimeout:    s.ReadTimeout, // edge.LimitBody extends it for a body that keeps coming.
 		IdleTimeout:    idleTimeout,
 		MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog:       httpLog,
+	}, nil
+}
+
+func (s *server) serve(listener net.Listener) error {
+	loading := s.newLoadingHandler()
+	s.handler.Store(&loading)
+	web, err := s.newWebServer(s)
+	if err != nil {
+		return err
 	}
 	defer web.Close()
 	serveFailed := make(chan error, 1)

@@ -5,6 +5,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"radish/internal/compute"
 	"radish/internal/model"
 	"radish/internal/model/checkpoint"
+	"radish/internal/nodes"
 	"radish/internal/step"
 	"radish/internal/wire"
 )
@@ -29,7 +31,11 @@ type Engine struct {
 	Identity []string
 	// Drafter is set if a model drafts.
 	Drafter step.Drafter
+	// Lost delivers why another machine is gone. It is nil if there are none.
+	Lost <-chan error
 
+	// head is nil if there are no other machines.
+	head    *nodes.Head
 	device  compute.Device
 	running compute.Engine
 	async   *step.AsyncModel
@@ -46,46 +52,66 @@ func OpenWatched(options Options, log *zap.Logger, watch func(Status)) (*Engine,
 		log = zap.NewNop()
 	}
 	s := &starter{options: options, log: log, phases: phases{log, time.Now()}, watch: watch, identity: newIdentity(options)}
-	if err := options.Validate(); err != nil {
+	defer s.closeFiles()
+	if err := s.build(); err != nil {
 		return nil, err
-	}
-	config, err := options.LoadConfig(options.Dir)
-	if err != nil {
-		return nil, err
-	}
-	s.config = config
-	if _, err := options.contextTokens(config.ContextTokens); err != nil {
-		return nil, err
-	}
-	var weights model.Weights
-	if options.LoadFormat == "dummy" {
-		weights = model.Dummy(options.ChooseDType(config, ""))
-	} else {
-		s.files, err = checkpoint.Open(options.Dir)
-		if err != nil {
-			return nil, err
-		}
-		defer s.files.Close()
-		weights = s.files
-	}
-	if err := s.buildTarget(weights); err != nil {
-		return nil, fmt.Errorf("%s: %w", options.Dir, err)
 	}
 	s.identity.addModel("target", options.Dir, s.files)
 	if err := s.openDevice(); err != nil {
 		return nil, err
 	}
-	defer s.drafter.closeFiles()
 	if err := s.start(); err != nil {
-		err = s.explain(err)
+		err = s.explain(s.leaveNodes(err))
 		s.Close()
 		return nil, err
+	}
+	if s.head != nil {
+		s.head.AnnounceServing()
 	}
 	return new(s.Engine), nil
 }
 
+// build checks the options, and makes the target's program from its config and its files' headers.
+func (s *starter) build() (err error) {
+	options := s.options
+	if err := cmp.Or(options.Validate(), options.CheckNodes()); err != nil {
+		return err
+	}
+	s.config, err = options.LoadConfig(options.Dir)
+	if err != nil {
+		return err
+	}
+	if _, err := options.contextTokens(s.config.ContextTokens); err != nil {
+		return err
+	}
+	var weights model.Weights
+	if options.LoadFormat == "dummy" {
+		weights = model.Dummy(options.ChooseDType(s.config, ""))
+	} else {
+		s.files, err = checkpoint.Open(options.Dir)
+		if err != nil {
+			return err
+		}
+		weights = s.files
+	}
+	if err := s.buildTarget(weights); err != nil {
+		return fmt.Errorf("%s: %w", options.Dir, err)
+	}
+	return nil
+}
+
+func (s *starter) closeFiles() {
+	if s.files != nil {
+		s.files.Close()
+	}
+	s.drafter.closeFiles()
+}
+
 // Close releases the model and the device.
 func (e *Engine) Close() error {
+	if e.head != nil {
+		defer e.head.Close(errStopped)
+	}
 	if e.async != nil {
 		e.async.Close()
 	}

@@ -60,6 +60,7 @@ type Options struct {
 
 	Speculation Speculation
 	Parallelism Parallelism
+	Nodes       Nodes
 }
 
 // dtypes maps the names that --dtype takes. The empty type follows the checkpoint.

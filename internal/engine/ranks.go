@@ -60,11 +60,7 @@ func OpenRanks(options Options, dtype kernels.DType) (group *ranks.Group, passed
 	if err != nil {
 		return nil, nil, err
 	}
-	var others []ranks.Rank
-	for _, local := range locals[1:] {
-		others = append(others, local)
-	}
-	group, err = ranks.NewGroup(locals[0], others, size.ExpertRanks, options.Parallelism.timeout())
+	group, err = ranks.NewGroup(locals[0], asRanks(locals[1:]), size.ExpertRanks, options.Parallelism.timeout())
 	return group, passedOver, err
 }
 

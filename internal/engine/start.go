@@ -53,10 +53,14 @@ type starter struct {
 func (s *starter) openDevice() (err error) {
 	var device compute.Device
 	var passedOver error
-	if dtype := s.options.ChooseDType(s.config, s.built.Stored); s.options.Parallelism.Ranks > 1 {
+	switch dtype := s.options.ChooseDType(s.config, s.built.Stored); {
+	case s.options.Nodes.Count > 1:
+		s.group, err = s.openAsHead(dtype)
+		device = s.group
+	case s.options.Parallelism.Ranks > 1:
 		s.group, passedOver, err = OpenRanks(s.options, dtype)
 		device = s.group
-	} else {
+	default:
 		device, passedOver, err = OpenDevice(s.options, dtype)
 	}
 	if err != nil {

@@ -31,10 +31,15 @@ type process struct {
 	startup *startup
 }
 
-// startProcess runs this binary again as a scheduler process, whose standard error goes on to
-// logging.Stderr. So nothing that the child prints there can block it, not even the stacks of a crash.
-// The child is stopped if, while it starts, its device shows no progress for hangLimit.
+// startProcess starts a scheduler process, which is stopped if, while it starts, its device shows no
+// progress for hangLimit.
 func startProcess(options Options, hangLimit time.Duration) (*process, error) {
+	return spawn(options, func(p *process, status *os.File) { p.startup = watchStartup(status, hangLimit, p.Stop) })
+}
+
+// spawn runs this binary again, and gives its status pipe to follow. The child's standard error goes on to
+// logging.Stderr. So nothing that the child prints there can block it, not even the stacks of a crash.
+func spawn(options Options, follow func(p *process, status *os.File)) (*process, error) {
 	path, err := executable()
 	if err != nil {
 		return nil, fmt.Errorf("cannot find this program, to start the scheduler from it: %w", err)
@@ -68,7 +73,7 @@ func startProcess(options Options, hangLimit time.Duration) (*process, error) {
 		return nil, fmt.Errorf("cannot start the scheduler process: %w", err)
 	}
 	p := &process{front: front, command: command, lifeline: lifeline, exited: make(chan struct{})}
-	p.startup = watchStartup(statusReader, hangLimit, p.Stop)
+	follow(p, statusReader)
 	go func() {
 		_ = command.Wait() // Receive reports the exit status.
 		stderr.Flush()
@@ -123,8 +128,17 @@ func (p *process) Receive() (*wire.Update, error) {
 	case err == nil:
 		return nil, p.startup.blameFailure(errors.New(update.Fatal))
 	}
+	code, err := p.exitError()
+	if p.ready {
+		return nil, err
+	}
+	return nil, p.startup.blameExit(code, err)
+}
+
+// exitError describes the end of a child that is gone, and that gave no cause itself.
+func (p *process) exitError() (code int, err error) {
 	status, _ := p.command.ProcessState.Sys().(syscall.WaitStatus)
-	code := status.ExitStatus()
+	code = status.ExitStatus()
 	if status.Signaled() {
 		code = -int(status.Signal())
 	}
@@ -132,10 +146,7 @@ func (p *process) Receive() (*wire.Update, error) {
 	if code == killed {
 		cause = "It was killed; if by the kernel, for lack of memory, lower --mem-fraction-static or --max-total-tokens."
 	}
-	if p.ready {
-		return nil, p.crashError(code, cause)
-	}
-	return nil, p.startup.blameExit(code, p.crashError(code, cause))
+	return code, p.crashError(code, cause)
 }
 
 // killed is the exit code of a process that got SIGKILL.

@@ -89,6 +89,7 @@ func OpenEngine(options engine.Options, config *scheduler.Config, watch func(eng
 	if config.Disk != nil {
 		config.Disk.Identity, config.Disk.Memory = opened.Identity, opened.Memory
 	}
+	config.Failed = opened.Lost
 	config.NGram = options.Speculation.Algorithm == engine.NGram
 	return func() { _ = opened.Close() }, nil // The process is about to exit.
 }
@@ -125,7 +126,10 @@ func Main(open Opener) error {
 	}()
 
 	status := 0
-	if err := serve(given.Options, open, port, log, func() {
+	if given.Engine.Nodes.Rank > 0 {
+		serveNode(given.Engine, log)
+		status = 1
+	} else if err := serve(given.Options, open, port, log, func() {
 		ready.Store(true)
 		// The model has sized its threads by now. Kernels do not yield, so the step loop and the
 		// sockets' goroutines need processors beyond those.

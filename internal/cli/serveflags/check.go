@@ -27,6 +27,9 @@ func (p *parser) checkCombinations(o *server.Options) {
 	if o.Worker.Scheduler.RetractByPriority && !o.Worker.Scheduler.Priorities {
 		p.report(errors.New("--retraction-policy priority needs --enable-priority-scheduling"))
 	}
+	if err := e.CheckNodes(); err != nil {
+		p.report(err)
+	}
 	p.settleSpeculation(o)
 }
 

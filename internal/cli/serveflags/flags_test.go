@@ -75,7 +75,7 @@ const (
 		max-mamba-cache-size=8 mamba-ssm-dtype=bfloat16 mamba-radix-cache-strategy=extra_buffer swa-full-tokens-ratio=0.5`
 	unsupported = `quantization=bitsandbytes dtype=float32 kv-cache-dtype=fp8_e5m2 load-format=gguf device=npu dp-size=2 pp-size=2 schedule-policy=hrrn
 		schedule-policy=priority hicache-storage-backend=mooncake
-		skip-tokenizer-init nnodes=2 moe-dp-size=2 tokenizer-mode=slow speculative-algorithm=EAGLE3 speculative-eagle-topk=4 speculative-accept-threshold-acc=0.5 enable-lora lora-paths
+		skip-tokenizer-init moe-dp-size=2 tokenizer-mode=slow speculative-algorithm=EAGLE3 speculative-eagle-topk=4 speculative-accept-threshold-acc=0.5 enable-lora lora-paths
 		disable-normalize-embedding json-model-override-args={"a":1} model-checksum
 		enable-strict-thinking disaggregation-mode=decode cpu-offload-gb=4 radix-eviction-policy=joint_lru`
 )

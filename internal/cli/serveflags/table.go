@@ -15,7 +15,7 @@ import (
 func table(o *server.Options) []group {
 	return []group{
 		{"Model", slices.Concat(modelFlags(o), otherModelFlags(), architectureFlags())},
-		{"Device and memory", slices.Concat(deviceFlags(o), parallelFlags(o), otherDeviceFlags(), otherParallelFlags())},
+		{"Device and memory", slices.Concat(deviceFlags(o), parallelFlags(o), nodeFlags(o), otherDeviceFlags(), otherParallelFlags())},
 		{"Scheduling", slices.Concat(schedulingFlags(o), otherSchedulingFlags())},
 		{"Speculative decoding", slices.Concat(speculationFlags(o), otherSpeculationFlags())},
 		{"Cache", slices.Concat(cacheFlags(o), diskFlags(o), otherCacheFlags())},

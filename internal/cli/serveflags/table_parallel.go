@@ -27,8 +27,6 @@ func parallelFlags(o *server.Options) []flag {
 func otherParallelFlags() []flag {
 	return slices.Concat(
 		refused(onlyRanks,
-			option("nnodes", "1"),
-			option("node-rank", "0"),
 			sizesOfOne("max-ep-size", "elastic-ep-initial-size",
 				"dcp-size", "decode-context-parallel-size", "attn-dp-size", "attention-data-parallel-size",
 				"attn-cp-size", "attention-context-parallel-size", "moe-dp-size", "moe-data-parallel-size", "moe-dense-tp-size",
@@ -43,7 +41,7 @@ func otherParallelFlags() []flag {
 				"enable-metrics-for-all-schedulers"),
 			negatable("dcp-replicate-q-proj", "enable-tp-lm-head-all-to-all")),
 		noEffect("ranks exchange their data in one way",
-			options("nccl-port", "dist-init-addr", "nccl-init-addr", "dcp-comm-backend", "boundary-reduction",
+			options("nccl-port", "dcp-comm-backend", "boundary-reduction",
 				"flashinfer-allreduce-fusion-backend"),
 			switches("enable-p2p-check", "enable-nccl-nvls", "enable-symm-mem", "enable-torch-symm-mem", "enable-mscclpp", "pre-warm-nccl",
 				"disable-custom-all-reduce", "enable-scattered-sconv", "enable-quant-communications",

@@ -221,7 +221,7 @@ func (g *Group) Info() kernels.Info {
 }
 
 // Features returns rank 0's. The others use the same ones, at about the same time.
-func (g *Group) Features() *feature.Set { return compute.FeaturesOf(g.first.device) }
+func (g *Group) Features() *feature.Set { return g.first.Features() }
 
 // Memories returns each rank's reply to a call of Memory.
 func (g *Group) Memories() ([]*Reply, error) { return g.askAll(&Call{Method: Memory}) }

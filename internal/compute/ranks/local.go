@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"radish/internal/compute"
+	"radish/internal/compute/feature"
 	"radish/internal/compute/program"
 	"radish/internal/compute/shard"
 	"radish/internal/compute/weight"
@@ -120,6 +121,9 @@ func (l *Local) Send(call *Call, done func(*Reply)) {
 	}
 	l.calls <- func() { answer(l.run) }
 }
+
+// Features returns those of the rank's device, or nil. It is called while no call runs.
+func (l *Local) Features() *feature.Set { return compute.FeaturesOf(l.device) }
 
 // Abort implements Rank.
 func (l *Local) Abort(cause error) { l.joiner.Abort(cause) }

@@ -64,6 +64,8 @@ type Config struct {
 	Options
 	// Spawn starts a scheduler, and returns without waiting for it to load.
 	Spawn func() (transport.Peer, error)
+	// JoinTimeout is how long a scheduler may wait for other machines before it starts to load.
+	JoinTimeout time.Duration
 	// Vocabulary returns each token's bytes. It is called at most once, for the first grammar.
 	Vocabulary func() [][]byte
 	Metrics    *metrics.Metrics

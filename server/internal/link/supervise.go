@@ -102,7 +102,7 @@ func (l *Link) supervise(ctx context.Context, first *process) {
 // startReplacement starts a process that can take every request which the first one could.
 func (l *Link) startReplacement(ctx context.Context) (*process, error) {
 	// Loading may well be slower than a step, so a short watchdog does not cut it off.
-	limit := max(l.config.WatchdogTimeout, DefaultWatchdogTimeout)
+	limit := max(l.config.WatchdogTimeout, DefaultWatchdogTimeout) + l.config.JoinTimeout
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the new scheduler was not ready within %v", limit))
 	defer cancel()
 	next, err := l.startProcess(ctx)
