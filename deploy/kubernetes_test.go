@@ -10,6 +10,7 @@ import (
 
 	"radish/internal/testutil/servetest"
 	"radish/internal/testutil/workertest"
+	"radish/server"
 )
 
 // drainMargin is what the server may need to exit after --drain-timeout.
@@ -27,6 +28,7 @@ type container struct {
 	Ports         []struct {
 		Port int `yaml:"containerPort"`
 	}
+	Resources struct{ Limits map[string]int }
 	Startup   probe `yaml:"startupProbe"`
 	Readiness probe `yaml:"readinessProbe"`
 	Liveness  probe `yaml:"livenessProbe"`
@@ -55,7 +57,11 @@ func podOf(t *testing.T, name string) (pod, container) {
 
 func TestReplicasOutlastTheServersTimeouts(t *testing.T) {
 	replica, c := podOf(t, "radish")
-	options := containerOptions(t, c.Args)
+	checkTimeouts(t, replica, containerOptions(t, c.Args))
+}
+
+func checkTimeouts(t *testing.T, replica pod, options server.Options) {
+	c := replica.Spec.Containers[0]
 	pause, err := strconv.Atoi(c.Lifecycle.PreStop.Exec.Command[1])
 	check(t, err)
 	if left := time.Duration(replica.Spec.Grace-pause) * time.Second; left < options.DrainTimeout+drainMargin {
@@ -84,6 +90,10 @@ func TestReplicasTakeTheirKeysAndAnswerProbesWithoutOne(t *testing.T) {
 
 func TestReplicasMountAllThatTheServerWrites(t *testing.T) {
 	_, c := podOf(t, "radish")
+	checkMounts(t, c)
+}
+
+func checkMounts(t *testing.T, c container) {
 	var mounted []string
 	for _, mount := range c.Mounts {
 		mounted = append(mounted, mount.Path)

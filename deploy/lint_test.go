@@ -6,6 +6,8 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	"go.yaml.in/yaml/v3"
 )
 
 func TestLintTheDockerfile(t *testing.T) {
@@ -19,8 +21,32 @@ func TestLintTheComposeFiles(t *testing.T) {
 }
 
 func TestLintTheManifestsAgainstTheSchemas(t *testing.T) {
+	checkAgainstTheSchemas(t, run(t, ".", nil, tool(t, "kustomize"), "build", "kubernetes"))
+}
+
+// The validator has no schema for a LeaderWorkerSet. So it gets the StatefulSet that the controller makes of one.
+func TestLintTheLeaderWorkerSet(t *testing.T) {
+	type object = map[string]any
+	built := run(t, ".", nil, tool(t, "kustomize"), "build", "kubernetes/nodes")
+	if !strings.Contains(built, "image: registry.example.com/radish:cuda") {
+		t.Errorf("Kustomize does not name the image:\n%s", built)
+	}
+	set := readLeaderWorkerSet(t)
+	resources := documents[any](t, nodesManifest)
+	resources[0] = object{"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": set.Metadata, "spec": object{
+		"serviceName": set.Metadata.Name, "selector": object{}, "template": &set.Spec.Group.Pod, "volumeClaimTemplates": &set.Spec.Group.Claims,
+	}}
+	var manifests strings.Builder
+	encoder := yaml.NewEncoder(&manifests)
+	for _, resource := range resources {
+		check(t, encoder.Encode(resource))
+	}
+	check(t, encoder.Close())
+	checkAgainstTheSchemas(t, manifests.String())
+}
+
+func checkAgainstTheSchemas(t *testing.T, manifests string) {
 	validator, dir := tool(t, "kubernetes-validate"), t.TempDir()
-	manifests := run(t, ".", nil, tool(t, "kustomize"), "build", "kubernetes")
 	path := write(t, dir, "all.yaml", manifests)
 	for _, version := range []string{"1.28", "1.37"} {
 		// A kind with no schema is only a warning, so count the passes.
