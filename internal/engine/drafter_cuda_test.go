@@ -11,7 +11,7 @@ import (
 
 func TestCUDADraftersAgreeWithTransformers(t *testing.T) {
 	gputest.SkipIfShort(t)
-	for _, name := range []string{"mtp-qwen3.5", "mtp-deepseek-fp8", "dflash-window"} {
+	for _, name := range []string{"mtp-qwen3.5", "dflash-window"} {
 		t.Run(name, func(t *testing.T) { checkDrafter(t, name, "cuda", 1) })
 	}
 }

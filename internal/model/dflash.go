@@ -121,7 +121,7 @@ func (d *DFlashConfig) resolve() error {
 	if d.isCausal != nil && !*d.isCausal && slices.Contains(f.LayerTypes, windowLayer) {
 		return errors.New("is_causal false is not supported in layers with a sliding window; use a model whose windows are causal")
 	}
-	return f.decoderFields.resolve(d.Config)
+	return f.resolve(d.Config)
 }
 
 // tappedLayers returns the target's layers whose outputs make the context, once it has checked that the two belong together.

@@ -53,7 +53,7 @@ func BuildWithMTP(config *Config, weights Weights) (target, head *Model, err err
 		return nil, nil, h.err
 	}
 	b.finish()
-	b.Model.exportAt(len(b.Ops)-1, &program.Export{Src: b.hidden})
+	b.exportAt(len(b.Ops)-1, &program.Export{Src: b.hidden})
 	return b.Model, h.Model, nil
 }
 
