@@ -24,9 +24,10 @@ import (
 )
 
 const (
-	// DefaultCapacity and MaxCapacity are in tokens. Each takes 20 to 36 bytes.
+	// DefaultCapacity is in tokens, each of which takes 20 to 36 bytes.
 	DefaultCapacity = 1 << 20
-	MaxCapacity     = 1 << 27
+	// MaxCapacity bounds the capacity.
+	MaxCapacity = 1 << 27
 	// MaxMatch is the longest match that is measured.
 	MaxMatch = 32
 
