@@ -10,7 +10,7 @@ import (
 	"radish/internal/testutil/testmodel"
 )
 
-// cheapRankCases have both kinds of reduction, and whole experts. `make test-ranks` runs all of rankCases.
+// cheapRankCases have both kinds of reduction, and whole experts. `make test-ranks` runs nearly all of rankCases.
 var cheapRankCases = slices.Concat(atSizes("dense", [][2]int{{2, 1}}), atSizes("experts", [][2]int{{4, 2}}))
 
 // shortenIfSimulated keeps the start of a fixture's record. Every rank scores every row, and the simulator pays for all.
@@ -36,6 +36,9 @@ func TestCUDARanksAgreeWithTransformers(t *testing.T) {
 	for _, c := range cases {
 		t.Run(c.String(), func(t *testing.T) {
 			gputest.NeedCards(t, c.size.Ranks)
+			if gputest.IsSimulated(t) && c.model == "experts" && c.size.Ranks == 8 && c.size.ExpertRanks < 8 {
+				t.Skip("it is slow to simulate, and other models divide their experts' columns among 8 ranks")
+			}
 			fixture := shortenIfSimulated(t, testmodel.Wide(t, c.model))
 			checkFixture(t, fixture, onRanks(familyOptions(fixture, "cuda"), c.size), tailOutlier)
 		})
