@@ -59,7 +59,7 @@ class Rank:
         self.comm = nccl.new("ncclCommInitRank", ranks, group, rank)
 
     def join_without_blocking(self, group: UniqueId, rank: int, ranks: int) -> int:
-        config = np.zeros(22, np.uint32)
+        config = np.zeros(20, np.uint32)
         config[:4] = config.nbytes, 0, 0xCAFEBEEF, 22809
         handle = ctypes.c_uint64()
         arguments = (ctypes.byref(handle), ranks, group, rank, config)

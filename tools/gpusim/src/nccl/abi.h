@@ -37,7 +37,7 @@ struct NcclConfig {
   u64 size;
   u32 magic, version;
   int blocking;
-  int others[17];
+  int others[15];
 };
 
 }  // namespace gpusim
