@@ -170,3 +170,33 @@ func TestCUDAAnIdleHeadNoticesALostNodeAndRefusesWrongOnes(t *testing.T) {
 	g.head.AwaitLog(`node 1 \(127.0.0.1\) closed its connection(?s:.*)Waiting up to 5m0s for the other nodes`)
 	wantProbes(t, g.head, http.StatusOK, http.StatusServiceUnavailable)
 }
+
+func TestCUDATwoGB10sDraftAndReadTheDiskTier(t *testing.T) {
+	gputest.NeedSimulatedH100(t) // So that it runs once.
+	t.Setenv("GPUSIM_CARD", "gb10")
+	dir := testmodel.Tiny(t, "llama")
+	g := &twoNodes{t: t, flags: twoNodeFlags(t, dir) + "--max-total-tokens 1024 --max-running-requests 1 --chunked-prefill-size 64 --disable-cuda-graph " +
+		"--speculative-algorithm STANDALONE --speculative-adaptive=false --speculative-draft-model-path " + dir +
+		" --hicache-storage-backend file --hicache-storage-prefetch-policy wait_complete --hicache-storage-min-free-space 1 "}
+	unused := filepath.Join(t.TempDir(), "unused")
+	g.head = launch(t, g.flags+"--hicache-storage-dir "+t.TempDir())
+	g.node = launch(t, g.flags+"--node-rank 1 --hicache-storage-dir "+unused)
+	g.awaitServing()
+	request := greedy(servetest.Prompt(1, 260), 8)
+	request["return_logprob"] = true
+	want := g.head.Generate(request)
+	servetest.Eventually(t, "the block is on the disk", func() bool { return g.head.Metric("sglang:backuped_tokens_total") == 256 })
+
+	kill(t, g.node.SchedulerPid(), syscall.SIGKILL)
+	g.head.AwaitLog("The scheduler is back")
+	got := g.head.Generate(request)
+	if got.Meta.CachedTokens != 256 || !reflect.DeepEqual(got.Meta.OutputLogprobs, want.Meta.OutputLogprobs) {
+		t.Errorf("after a restart the reply is\n%+v\nand before\n%+v", got, want)
+	}
+	if rate := g.head.Metric("sglang:spec_accept_rate"); rate != 1 {
+		t.Errorf("a copy of the target has %v of its drafts kept", rate)
+	}
+	if _, err := os.Stat(unused); err == nil {
+		t.Error("the other node has made a folder for the disk tier")
+	}
+}

@@ -21,7 +21,7 @@ const leastDiskDrain = time.Second
 // cannot keep a scheduler from restarting.
 func (s *server) prepareDisk() error {
 	disk := &s.Worker.Disk
-	if !disk.Enabled {
+	if !disk.Enabled || s.Worker.Engine.Nodes.Rank > 0 { // Of several machines, only the head has the files.
 		return nil
 	}
 	space, err := disk.Prepare()
