@@ -114,11 +114,11 @@ func TestReplicasShareAFolderAndReportItsHits(t *testing.T) {
 	if reply := reader.Flush(); reply.Status != http.StatusOK || len(blockFiles(dir)) != 2 {
 		t.Errorf("a flush got %d, and left %d blocks", reply.Status, len(blockFiles(dir)))
 	}
-	const clear = "/hicache/storage-backend/clear"
-	if reply := other.Post(clear, nil); reply.Status != http.StatusUnauthorized {
+	const route = "/hicache/storage-backend/clear"
+	if reply := other.Post(route, nil); reply.Status != http.StatusUnauthorized {
 		t.Errorf("clearing without the admin key got %d", reply.Status)
 	}
-	if reply := other.Do(http.MethodPost, clear, other.AdminKey, nil); reply.Status != http.StatusOK || len(blockFiles(dir)) != 0 {
+	if reply := other.Do(http.MethodPost, route, other.AdminKey, nil); reply.Status != http.StatusOK || len(blockFiles(dir)) != 0 {
 		t.Errorf("clearing got %d, and left %d blocks", reply.Status, len(blockFiles(dir)))
 	}
 	if cached := other.Generate(greedy(prompt, 1)).Meta.CachedTokens; cached != 599 {

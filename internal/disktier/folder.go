@@ -25,7 +25,7 @@ const (
 	digestsName  = "digests"
 )
 
-// None, as one of the sizes in Options, does without that limit.
+// None in place of a size in Options does without that limit.
 const None = -1
 
 // Options are the operator's choices. They are plain data, and their zero values are the defaults.

@@ -40,8 +40,8 @@ func header(n name, payload []byte) []byte {
 	h = binary.LittleEndian.AppendUint64(h, uint64(len(payload)))
 	h = append(h, n.hash[:]...)
 	sum := xxhash.New()
-	sum.Write(h)
-	sum.Write(payload)
+	_, _ = sum.Write(h) // A hash never fails.
+	_, _ = sum.Write(payload)
 	return binary.LittleEndian.AppendUint64(h, sum.Sum64())
 }
 

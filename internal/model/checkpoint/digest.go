@@ -82,7 +82,7 @@ func (c *Checkpoint) stamps() (stamps []stamp, err error) {
 				return nil, err
 			}
 		}
-		facts := fmt.Sprint(stat.Ino, stat.Size, stat.Mtim, stat.Ctim, sampled.Sum(nil))
+		facts := fmt.Sprint(stat.Ino, stat.Size, stat.Mtim, stat.Ctim, hex.EncodeToString(sampled.Sum(nil)))
 		stamps = append(stamps, stamp{
 			key:       diskcache.Key("digest 1", filepath.Base(file.Name()), facts),
 			size:      stat.Size,
