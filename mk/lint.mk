@@ -6,7 +6,7 @@ PYTHON_LINT := $(CACHE)/tools/python-lint/bin
 lint: lint-go lint-python
 
 # The tags of the slow suites. The files that these leave out are in the packages of the second pass.
-LINT_TAGS := invariants,apiclients,browser,clients,cuda,deploy,faults,quality,reference
+LINT_TAGS := invariants,apiclients,browser,clients,cuda,deploy,faults,nccl,quality,reference
 
 lint-go: $(GOLANGCI)
 	@$(call needs,pkg-config --exists libzmq,libzmq3-dev pkg-config gcc libc6-dev)

@@ -14,8 +14,7 @@ import (
 var cheapRankCases = slices.Concat(atSizes("dense", [][2]int{{2, 1}}), atSizes("experts", [][2]int{{4, 2}}))
 
 // shortenIfSimulated keeps the start of a fixture's record. Every rank scores every row, and the simulator pays for all.
-func shortenIfSimulated(t *testing.T, fixture *testmodel.Fixture) *testmodel.Fixture {
-	const tokens = 48
+func shortenIfSimulated(t *testing.T, fixture *testmodel.Fixture, tokens int) *testmodel.Fixture {
 	if e := fixture.Expected; gputest.IsSimulated(t) {
 		e.Tokens = e.Tokens[:tokens]
 		e.Top = e.Top[:tokens]
@@ -39,7 +38,11 @@ func TestCUDARanksAgreeWithTransformers(t *testing.T) {
 			if gputest.IsSimulated(t) && c.model == "experts" && c.size.Ranks == 8 && c.size.ExpertRanks < 8 {
 				t.Skip("it is slow to simulate, and other models divide their experts' columns among 8 ranks")
 			}
-			fixture := shortenIfSimulated(t, testmodel.Wide(t, c.model))
+			tokens := 48
+			if c.model == "latent" { // Its error is only a tenth below the limit, and 48 positions vary by as much.
+				tokens = 96
+			}
+			fixture := shortenIfSimulated(t, testmodel.Wide(t, c.model), tokens)
 			checkFixture(t, fixture, onRanks(familyOptions(fixture, "cuda"), c.size), tailOutlier)
 		})
 	}
@@ -57,7 +60,7 @@ func TestCUDARanksAgreeWithOneCardInUnusualLayouts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			size := wideLayouts[name].rankCase().size
 			gputest.NeedCards(t, size.Ranks)
-			fixture := shortenIfSimulated(t, wideLayouts[name].write(t))
+			fixture := shortenIfSimulated(t, wideLayouts[name].write(t), 48)
 			expected, options := fixture.Expected, familyOptions(fixture, "cuda")
 			one := logprobs(t, open(t, options, nil), expected, len(expected.Tokens))
 			e := open(t, onRanks(options, size), nil)

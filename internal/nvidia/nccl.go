@@ -36,14 +36,14 @@ const (
 // uniqueID is an ncclUniqueId.
 type uniqueID struct{ bytes [128]byte }
 
-// ncclConfig is an ncclConfig_t. Its pointers stay null.
+// ncclConfig is an ncclConfig_t. The blanks are netName and commName, which stay null.
 type ncclConfig struct {
 	size                                          uint64
 	magic, version                                uint32
 	blocking, cgaClusterSize, minCTAs, maxCTAs    int32
-	netName                                       uintptr
+	_                                             uintptr
 	splitShare, trafficClass                      int32
-	commName                                      uintptr
+	_                                             uintptr
 	collnetEnable, ctaPolicy, shrinkShare         int32
 	nvlsCTAs, channelsPerNetPeer, nvlinkScheduled int32
 }
@@ -52,7 +52,7 @@ type ncclConfig struct {
 func nonblockingConfig() *ncclConfig {
 	const unset = math.MinInt32
 	return &ncclConfig{
-		size: uint64(SizeOf[ncclConfig]()), magic: 0xcafebeef, version: ncclHeader,
+		size: uint64(SizeOf[ncclConfig]()), magic: 0xcafebeef, version: ncclHeader, blocking: 0,
 		cgaClusterSize: unset, minCTAs: unset, maxCTAs: unset, splitShare: unset, trafficClass: unset,
 		collnetEnable: unset, ctaPolicy: unset, shrinkShare: unset, nvlsCTAs: unset, channelsPerNetPeer: unset, nvlinkScheduled: unset,
 	}
