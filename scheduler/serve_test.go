@@ -116,6 +116,17 @@ func TestAModelFaultEndsServe(t *testing.T) {
 	}
 }
 
+func TestAFailureWhileIdleEndsServe(t *testing.T) {
+	info := wire.Info{Vocab: tinyVocab, ContextTokens: 64, PoolTokens: 64, PageSize: 1, ChunkTokens: 64, MaxRunning: 4}
+	lost, failed := errors.New("a node is lost"), make(chan error, 1)
+	s, err := New(Config{Info: info, Model: fake.New(fake.Options{Info: info}), Failed: failed})
+	if err != nil {
+		t.Fatal(err)
+	}
+	failed <- lost
+	equal(t, "error", s.Serve(channelPort{}), lost)
+}
+
 func TestLogLinesAreSGLangs(t *testing.T) {
 	core, logs := observer.New(zap.InfoLevel)
 	port, ended := serveAsync(t, Options{Conservativeness: 0.01, DecodeLogInterval: 10}, nil, zap.New(core))

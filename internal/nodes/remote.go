@@ -42,10 +42,10 @@ func (n *remoteNode) send(rank int, call *ranks.Call, done func(*ranks.Reply)) {
 	}
 	defer n.mu.Unlock()
 	m := &message{Kind: callKind, ID: n.lastID + 1, Rank: rank}
-	switch {
-	case call == nil:
+	switch call {
+	case nil:
 		m.Kind = closeRankKind
-	case call == n.open[n.lastID].call: // It cannot have changed, since it has not been answered.
+	case n.open[n.lastID].call: // It cannot have changed, since it has not been answered.
 		m.Kind = repeatedCallKind
 	default:
 		m.pack(call)
