@@ -3,7 +3,9 @@ package host
 
 import (
 	"math"
+	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -16,17 +18,16 @@ const Root = "/"
 
 func openProc(root string) (procfs.FS, error) { return procfs.NewFS(filepath.Join(root, "proc")) }
 
+// modelName takes the place of procfs's CPUInfo, which panics in an arm64 program under emulation.
+var modelName = regexp.MustCompile(`(?m)^model name\s*: (.+)$`)
+
 // ProcessorName returns the processor's model name, or failing that its architecture.
 func ProcessorName(root string) string {
-	proc, err := openProc(root)
-	if err != nil {
-		return runtime.GOARCH
+	text, _ := os.ReadFile(filepath.Join(root, "proc", "cpuinfo")) // Without the file there is no match.
+	if match := modelName.FindSubmatch(text); match != nil {
+		return string(match[1])
 	}
-	processors, err := proc.CPUInfo()
-	if err != nil || len(processors) == 0 || processors[0].ModelName == "" {
-		return runtime.GOARCH
-	}
-	return processors[0].ModelName
+	return runtime.GOARCH
 }
 
 // Threads returns how many busy threads the process can keep up, given the number of CPUs in its
