@@ -76,6 +76,17 @@ func (m *Model) WorkspaceBytes(device compute.Sizer, target compute.Capacity) in
 	return device.WorkspaceBytes(m.Program, own) + int64(own.PoolSlots-target.PoolSlots)*m.SlotBytes()
 }
 
+// HostBytes bounds the hidden states that pass through the host's memory, in float32.
+func (m *Model) HostBytes(target compute.Capacity) int64 {
+	if m == nil {
+		return 0
+	}
+	// Two steps may be open in each engine, and a buffer that grows may end up a quarter too large.
+	const buffers, bytesPerValue = 4, 4
+	rows := buffers*target.MaxRows*5/4 + target.Lanes
+	return int64(rows) * int64(m.Program.ImportCols()) * bytesPerValue
+}
+
 // Capacity returns that of its engine. Its recurrent states, if it has any, follow the slots that it shares.
 func (m *Model) Capacity(target compute.Capacity) compute.Capacity {
 	own := target

@@ -95,7 +95,11 @@ func planBudget(device compute.Sizer, memory kvpool.Memory, p *program.Program, 
 		WeightBytes: budget.WeightBytes, BytesPerSlot: budget.SlotBytes, Caches: budget.Caches, ContextTokens: contextTokens,
 		WorkspaceBytes: func(plan kvpool.Plan) int64 {
 			capacity := budget.capacityOf(plan)
-			return device.WorkspaceBytes(p, capacity) + drafter.WorkspaceBytes(device, capacity)
+			bytes := device.WorkspaceBytes(p, capacity) + drafter.WorkspaceBytes(device, capacity)
+			if memory.Kind != kvpool.Discrete {
+				bytes += drafter.HostBytes(capacity)
+			}
+			return bytes
 		},
 	}, options.limitsFor(memory.Kind, budget.SlotBytes))
 	if err != nil && drafter != nil {

@@ -13,9 +13,11 @@ import (
 	"testing"
 
 	"radish/internal/compute"
+	"radish/internal/model"
 	"radish/internal/step"
 	"radish/internal/testutil/testmodel"
 	"radish/internal/wire"
+	"radish/kvpool"
 	"radish/scheduler"
 )
 
@@ -382,6 +384,30 @@ func TestTheBudgetCountsBothModels(t *testing.T) {
 	e, log := openLogged(t, drafterOptions(testmodel.WithDrafter(t, "mtp-deepseek-fp8"), "cpu"))
 	if strings.Contains(log, "skipped") || strings.Contains(log, "ignored") || !strings.Contains(log, "Drafter: NEXTN") || e.Info.MaxDrafts != 3 {
 		t.Errorf("with %d drafts, the log is:\n%s", e.Info.MaxDrafts, log)
+	}
+}
+
+// The target's exports and the drafter's imports are float32 rows on the host, for two open steps each.
+func TestHiddenStatesCountWhereTheDeviceSharesTheHostsMemory(t *testing.T) {
+	const chunk = 512
+	for _, name := range []string{"mtp-qwen3.5", "dflash"} {
+		options := drafterOptions(testmodel.WithDrafter(t, name), "")
+		options.ChunkTokens, options.MaxTotalTokens = chunk, 16*chunk
+		config, err := model.LoadConfig(options.Dir)
+		if err != nil {
+			t.Fatal(err)
+		}
+		workspace := func(kind kvpool.MemoryKind) int64 {
+			budget, err := PlanSpeculation(newCard(gib, gib), kvpool.Memory{Kind: kind, TotalBytes: 8 * gib, AvailableBytes: 8 * gib}, config, options)
+			if err != nil {
+				t.Fatal(err)
+			}
+			return budget.WorkspaceBytes
+		}
+		least := int64(4 * chunk * config.Hidden * 4)
+		if more := workspace(kvpool.Integrated) - workspace(kvpool.Discrete); more < least || more > 2*least {
+			t.Errorf("%s: shared memory adds %d bytes of workspace, and the hidden states take %d", name, more, least)
+		}
 	}
 }
 
