@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 	"syscall"
@@ -73,6 +75,73 @@ func TestSpeculationResumesAfterACrash(t *testing.T) {
 			t.Error("nothing was drafted")
 		}
 	})
+}
+
+// draftsForItself returns the flags for a draft model that is always right, and gives runs of five tokens.
+func draftsForItself(dir string) string {
+	return "--speculative-algorithm STANDALONE --speculative-draft-model-quantization unquant --speculative-draft-model-path " + dir
+}
+
+const fixedLength = " --speculative-adaptive=false"
+
+func TestAStopStringWithinKeptDraftsEndsTheReplyThere(t *testing.T) {
+	for name, dir := range map[string]string{"dense": testmodel.Tiny(t, "qwen3"), "recurrent": testmodel.Family(t, "qwen3.5").Dir} {
+		t.Run(name, func(t *testing.T) {
+			plain, drafting := startWith(t, dir, ""), startWith(t, dir, draftsForItself(dir)+fixedLength)
+			prompt := servetest.Prompt(1, 70)
+			request := func(tokens int, stops ...string) object {
+				sampling := object{"max_new_tokens": tokens, "temperature": 1, "sampling_seed": 1, "ignore_eos": true, "stop": stops}
+				return object{"input_ids": prompt, "return_logprob": true, "top_logprobs_num": 2, "sampling_params": sampling}
+			}
+			withinRuns := 0
+			for tokens := 7; tokens < 12; tokens++ {
+				text := []rune(plain.Generate(request(tokens)).Text)
+				stop := string(text[len(text)-6:])
+				var replies, nextTurns [2]servetest.Generation
+				for i, s := range []*servetest.Server{plain, drafting} {
+					servetest.Eventually(t, "the cache is flushed", func() bool { return s.Flush().Status == http.StatusOK })
+					replies[i] = s.Generate(request(40, stop))
+					// The next turn has the reply without the stop string.
+					ids := replies[i].OutputIDs
+					next := greedy(slices.Concat(prompt, ids[:len(ids)-2], []int32{3, 4}), 3)
+					next["return_logprob"] = true
+					nextTurns[i] = s.Generate(next)
+				}
+				if !reflect.DeepEqual(replies[0], replies[1]) || !reflect.DeepEqual(nextTurns[0], nextTurns[1]) || nextTurns[0].Meta.CachedTokens == 0 {
+					t.Errorf("without and with drafts, %q gives\n%+v\nand then\n%+v", stop, replies, nextTurns)
+				}
+				if meta := replies[1].Meta; meta.FinishReason["matched"] == stop && meta.CompletionTokens%5 != 1 {
+					withinRuns++
+				}
+			}
+			if drafts := drafting.Metric("radish_drafts_total"); withinRuns < 2 || drafts == 0 || drafting.Metric("radish_drafts_kept_total") != drafts {
+				t.Errorf("%d replies stopped within a run, or not all of %v drafts were kept", withinRuns, drafts)
+			}
+		})
+	}
+}
+
+func TestEachDrafterComesBackFromTheDisk(t *testing.T) {
+	dense, head, block := testmodel.Tiny(t, "llama"), testmodel.WithDrafter(t, "mtp-qwen3.5"), testmodel.WithDrafter(t, "dflash")
+	for name, c := range map[string]struct {
+		dir, flags string
+		hits       int
+	}{
+		"STANDALONE": {dense, draftsForItself(dense), 256},
+		"NEXTN":      {head.Dir, "--speculative-algorithm NEXTN", 299},
+		"DFLASH":     {block.Dir, "--speculative-algorithm DFLASH --speculative-draft-model-path " + block.DraftDir, 299},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := diskWorkload(c.dir, 300, 300)
+			w.tokens = 12
+			w.check(t, startWith(t, c.dir, ""), "plain", 1)
+			s := checkRestart(t, w, t.TempDir(), c.flags+fixedLength, 2*c.hits)
+			// A copy of the target stays right only if its own KV has come back too.
+			if drafts, kept := s.Metric("radish_drafts_total"), s.Metric("radish_drafts_kept_total"); drafts == 0 || name == "STANDALONE" && kept != drafts {
+				t.Errorf("after the restart %v of %v drafts were kept", kept, drafts)
+			}
+		})
+	}
 }
 
 func TestTheServerReportsItsSpeculation(t *testing.T) {

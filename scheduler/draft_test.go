@@ -133,6 +133,83 @@ func TestSpeculationLosesNoCacheHit(t *testing.T) {
 	}
 }
 
+// editRecorder keeps the edits of the last row that was sampled at each position, which is the one that counted.
+type editRecorder struct {
+	step.Model
+	// first is the position that the step's only sequence samples first, and rows how many it samples.
+	first, rows int
+	edits       map[int][]step.Edit
+}
+
+func (e *editRecorder) Forward(batch *step.Batch) error {
+	seq := &batch.Seqs[0]
+	e.first = int(seq.Start+seq.Rows) - len(seq.DraftKeys)
+	e.rows = 1 + len(seq.DraftKeys)
+	return e.Model.Forward(batch)
+}
+
+func (e *editRecorder) Sample(adjustments []step.Adjustment) error {
+	for row := range e.rows {
+		e.edits[e.first+row] = nil
+	}
+	for _, adjustment := range adjustments {
+		e.edits[e.first+int(adjustment.Drafts)] = slices.Clone(adjustment.Edits)
+	}
+	return e.Model.Sample(adjustments)
+}
+
+// An edit that is a little wrong seldom changes a token, so the edits themselves are compared.
+func TestRowsAfterDraftsGetTheEditsOfPlainDecoding(t *testing.T) {
+	var kept int64
+	rapid.Check(t, func(t *rapid.T) {
+		r := wire.Request{Prompt: []int32{3, 4}, MaxTokens: 30, StopTokens: []int32{tinyEOS, 7}, MinTokens: rapid.IntRange(0, 30).Draw(t, "min tokens")}
+		r.Sampling = wire.Sampling{
+			Temperature: 1, Seed: rapid.Uint64().Draw(t, "seed"),
+			FrequencyPenalty:  rapid.SampledFrom([]float32{0, 0.1, -0.3}).Draw(t, "frequency"),
+			PresencePenalty:   rapid.SampledFrom([]float32{0, 0.7}).Draw(t, "presence"),
+			RepetitionPenalty: rapid.SampledFrom([]float32{0, 1.1}).Draw(t, "repetition"),
+			Bias:              []wire.Bias{{Token: 5, Value: 9}, {Token: 7, Value: 1}}[:rapid.IntRange(0, 2).Draw(t, "biases")],
+		}
+		plain := setup{Info: wire.Info{Vocab: tinyVocab}}
+		drafting := setup{drafter: newOracle(0.2), Options: Options{FixedDraftLength: true}, Info: wire.Info{Vocab: tinyVocab, DraftRows: 6, MaxDrafts: 6}}
+		var edits [2][][]step.Edit
+		for i, given := range []setup{plain, drafting} {
+			h := newHarness(t, given)
+			recorder := &editRecorder{Model: h.s.config.Model, edits: map[int][]step.Edit{}}
+			h.s.config.Model = recorder
+			for generated := range h.serve(r).Tokens {
+				edits[i] = append(edits[i], recorder.edits[len(r.Prompt)+generated])
+			}
+			kept += h.stats.KeptDrafts
+		}
+		if !slices.EqualFunc(edits[0], edits[1], slices.Equal) {
+			t.Fatalf("with drafts the edits are\n%v\nand without\n%v", edits[1], edits[0])
+		}
+	})
+	if kept == 0 {
+		t.Error("no draft was kept")
+	}
+}
+
+// Rejected drafts take pages that plain decoding would not. The manual gives this bound on what that evicts.
+func TestDraftsEvictNoMoreThanTheirOwnTokens(t *testing.T) {
+	const pool, drafts = 100, 6
+	var hits [2]int
+	for i, given := range []setup{{}, {drafter: newOracle(1), Options: Options{FixedDraftLength: true}, Info: wire.Info{DraftRows: drafts, MaxDrafts: drafts}}} {
+		given.Vocab, given.PoolTokens, given.ContextTokens = tinyVocab, pool, pool
+		h := newHarness(t, given)
+		old := slices.Repeat([]int32{1}, pool)
+		h.serve(wire.Request{Prompt: old})
+		r := wire.Request{Prompt: []int32{2, 3}, MaxTokens: 40}
+		r.StopTokens = []int32{alone(t, r).Tokens[15]}
+		h.serve(r)
+		hits[i] = h.serve(wire.Request{Prompt: old}).admission.CachedTokens
+	}
+	if lost := hits[0] - hits[1]; lost > drafts || hits[0] > pool-2 {
+		t.Errorf("the older prompt hits %d tokens with drafts, and %d without", hits[1], hits[0])
+	}
+}
+
 func TestDraftsFollowAGrammarIntoAndOutOfReasoning(t *testing.T) {
 	const letterA, letterB = 1, 2
 	var kept int64
