@@ -112,6 +112,8 @@ func (p *Process) launch(c *Command) error {
 	}
 	go func() {
 		_ = p.command.Wait() // ProcessState has the outcome.
+		// What it started may outlive it, and would keep the pipes open. The group is usually gone already.
+		_ = p.command.Cancel()
 		close(p.exited)
 	}()
 	p.events = bufio.NewWriterSize(timedWriter{input, c.Timeout}, 32<<10)

@@ -156,6 +156,8 @@ func TestAFaultyChildProcessEndsTheReplayWithItsNameAndTheCause(t *testing.T) {
 		{"./missing", "", `died (exit status 127) after it wrote "`},
 		{onVictim("echo Traceback >&2; echo KeyError: 7 >&2; exit 3"), "", `died (exit status 3) after it wrote "KeyError: 7"`},
 		{onVictim("kill -9 $$"), "", "died (signal: killed)"},
+		// Unless it is killed too, the helper outlives the policy and answers in its place.
+		{onVictim("(sleep 5; echo survived) 2>/dev/null & exit 5"), "", "died (exit status 5)"},
 		{greet + "cat >/dev/null; exit 4", "--capacity-tokens unlimited", "died (exit status 4)"},
 		{"sleep 600; :", "--policy-timeout 300ms", "hangs: for 300ms it has not answered start"},
 		{onVictim("sleep 600"), "--policy-timeout 1s", "hangs: for 1s it has not answered"},
