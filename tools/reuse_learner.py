@@ -1,14 +1,15 @@
-"""Measures what features are worth to an eviction policy, with a learner that is trained in advance.
+"""Measures what features are worth to an eviction policy, with an offline learner.
 
 It is a policy for a serial replay of the same gzipped Mooncake trace. Needs `pip install scikit-learn`.
 
     radish replay --serial --halves --trace TRACE --capacity-tokens 2Mi --policy hazard --policy-timeout 5m \\
         --policy-command 'learner=python3 tools/reuse_learner.py TRACE' \\
-        --policy-grid 'learner={"features": ["", "reply", "pauses", "prompt", "reply pauses prompt"]}'
+        --policy-grid 'learner={"features": ["", "reply", "pauses", "prompt", "reply pauses prompt"], "trainings": [1, 10]}'
 
-Gradient-boosted trees learn, from the first half of the trace alone, the rate at which waiting blocks return at each
-age. The policy evicts the leaf of the lowest Gittins index, as hazard does. Every feature is known when its wait
-begins, so the second half's hit rate is one that a server could have had.
+Gradient-boosted trees learn the rate at which waiting blocks return at each age. The policy evicts the leaf of the
+lowest Gittins index, as hazard does. The first training is on the first half of the trace. Any further ones are spread
+evenly over the second half, and each is on all that came before it. Every feature is known when its wait begins, so
+the second half's hit rate owes nothing to the future. The first half's does: it is scored on its own training data.
 """
 
 import gzip
@@ -103,10 +104,14 @@ def find_waits(requests: list[dict[str, Any]]) -> list[list[Wait]]:
     return all_begun
 
 
-def predict_returns(waits: list[Wait], groups: list[str], horizon: float, seed: int) -> NDArray[np.float64]:
-    """Returns the returns expected of each wait in each bin. It learns only from what happened before the horizon."""
+def rows_of(waits: list[Wait], groups: list[str]) -> NDArray[np.float64]:
+    """Returns a row for each wait and bin: the wait's features, and the bin's number."""
     features = np.array([[value for group in groups for value in wait.features[group]] for wait in waits], dtype=float)
-    rows = np.column_stack([np.repeat(features, BINS, axis=0), np.tile(np.arange(BINS), len(waits))])
+    return np.column_stack([np.repeat(features, BINS, axis=0), np.tile(np.arange(BINS), len(waits))])
+
+
+def train(waits: list[Wait], groups: list[str], horizon: float, seed: int) -> HistGradientBoostingRegressor:
+    """Learns the returns to expect of a wait in a bin, only from what happened before the horizon."""
     began, ended, weight, returned = np.array([[w.began, w.ended, w.weight, w.returned] for w in waits]).T[:, :, None]
     low, high = np.array(EDGES[:-1]), np.array(EDGES[1:])
     lasted = np.minimum(ended, horizon) - began
@@ -118,8 +123,7 @@ def predict_returns(waits: list[Wait], groups: list[str], horizon: float, seed: 
         loss="poisson", learning_rate=0.08, max_iter=120, max_leaf_nodes=12, min_samples_leaf=200,
         l2_regularization=10, max_features=0.6, early_stopping=False, random_state=seed,
     )  # fmt: skip
-    model.fit(rows[seen], returns.ravel()[seen] / exposure.ravel()[seen], (weight * exposure).ravel()[seen])
-    return np.asarray(model.predict(rows)).reshape(len(waits), BINS)
+    return model.fit(rows_of(waits, groups)[seen], returns.ravel()[seen] / exposure.ravel()[seen], (weight * exposure).ravel()[seen])
 
 
 def gittins(expected: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -142,20 +146,40 @@ class Policy:
             request["now"] = (request["timestamp"] - self.requests[0]["timestamp"]) / 1000
             request["ids"] = request["hash_ids"][: request["input_length"] // BLOCK_TOKENS]
         self.begun = find_waits(self.requests)
-        waits = [wait for begun in self.begun for wait in begun]
-        horizon = self.requests[len(self.requests) // 2]["now"]
-        expected = predict_returns(waits, ["", *config["features"].split()], horizon, config.get("seed", 0))
-        self.index = dict(zip(waits, gittins(expected).tolist(), strict=True))
+        self.groups = ["", *config["features"].split()]
+        self.seed = config.get("seed", 0)
+        count = len(self.requests)
+        trainings = config.get("trainings", 1)
+        # How many requests each training sees, and last the length of the trace.
+        self.stops = [count * (trainings + i) // (2 * trainings) for i in range(trainings + 1)]
+        self.index: dict[Wait, list[float]] = {}
+        self.learn(0, [])
 
         self.current: dict[int, Wait] = {}
         # The blocks of the request that ended at each use_order.
         self.paths: dict[int, list[int]] = {}
         self.leaves: dict[int, dict[str, Any]] = {}
 
+    def learn(self, served: int, cached: list[Wait]) -> None:
+        """Trains on the requests before the next stop, and values every wait that matters until the next training."""
+        stop = self.stops.pop(0)
+        past = [wait for begun in self.begun[:stop] for wait in begun]
+        model = train(past, self.groups, self.requests[stop]["now"], self.seed)
+        waits = cached + [wait for begun in self.begun[served : self.stops[0]] for wait in begun]
+        expected = model.predict(rows_of(waits, self.groups)).reshape(len(waits), BINS)
+        self.index = dict(zip(waits, gittins(expected).tolist(), strict=True))
+
+    def cached_waits(self) -> list[Wait]:
+        """Returns the waits on the paths to the leaves. The blocks that a new request has locked are about to begin others."""
+        return list({self.current[block]: None for leaf in self.leaves.values() for block in self.paths[leaf["use_order"]]})
+
     def observe(self, message: dict[str, Any]) -> None:
         event, node = message["event"], message.get("node", {})
         if event == "admit":
-            for wait in self.begun[message["request"]["id"] - 1]:
+            served = message["request"]["id"] - 1
+            if served == self.stops[0]:
+                self.learn(served, self.cached_waits())
+            for wait in self.begun[served]:
                 self.current.update(dict.fromkeys(wait.blocks, wait))
         elif event == "release":
             self.paths[node["use_order"]] = self.requests[message["request"]["id"] - 1]["ids"]
