@@ -449,6 +449,9 @@ func TestAWrongDrafterIsRefusedBeforeAnyWeightIsRead(t *testing.T) {
 		"its target_layer_ids are [0 2]":                     dflash(map[string]any{"dflash_config": map[string]any{"target_layer_ids": []int{0, 2}}}),
 		"its mask token is 1024":                             dflash(map[string]any{"dflash_config": map[string]any{"target_layer_ids": []int{0, 1}}}),
 		`"fc.weight"`:                                        dflash(map[string]any{"dflash_config": map[string]any{"target_layer_ids": []int{1}}}),
+		"target_layer_ids is missing":                        dflash(map[string]any{"dflash_config": map[string]any{"mask_token_id": 1023}}),
+		"causal_head is not supported":                       dflash(map[string]any{"dflash_config": map[string]any{"causal_head": true}}),
+		"use_swa with no sliding_attention":                  dflash(map[string]any{"dflash_config": map[string]any{"use_swa": true}}),
 		"conv_kernel_size is not supported":                  dflash(map[string]any{"dflash_config": map[string]any{"conv_kernel_size": 2}}),
 		"is_causal false is not supported in layers with a ": dflash(map[string]any{"is_causal": false, "layer_types": []string{"sliding_attention", "full_attention"}}),
 	} {

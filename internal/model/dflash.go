@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -33,6 +32,9 @@ type dflashFields struct {
 	Selector   int      `json:"selector_rank"`
 	HasSinks   bool     `json:"attention_sink_bias"`
 	ValueScale *float64 `json:"attention_value_scale"`
+	CausalHead bool     `json:"causal_head"`
+	// UsesWindows is harmless only where layer_types says the same.
+	UsesWindows bool `json:"use_swa"`
 }
 
 // dflashFile is config.json.
@@ -98,13 +100,15 @@ func (d *DFlashConfig) resolve() error {
 	if !slices.Contains(f.Classes, dflashClass) {
 		return fmt.Errorf("architecture %q is not supported by DFLASH; use a %s", f.Classes, dflashClass)
 	}
+	hasWindows := slices.Contains(f.LayerTypes, windowLayer)
 	for _, feature := range []struct {
 		name  string
 		isSet bool
 	}{
 		{"projector_type", f.Projector != ""}, {"conv_kernel_size", f.Taps != 0}, {"selector_rank", f.Selector != 0},
 		{"attention_sink_bias", f.HasSinks}, {"attention_value_scale", f.ValueScale != nil}, {"has_embed_tokens", f.HasEmbeddings},
-		{"rope_is_neox_style false", !f.RopeInHalves || !f.OldInHalves},
+		{"rope_is_neox_style false", !f.RopeInHalves || !f.OldInHalves}, {"causal_head", f.CausalHead},
+		{"use_swa with no " + windowLayer + " in layer_types", f.UsesWindows && !hasWindows},
 	} {
 		if feature.isSet {
 			return fmt.Errorf("%s is not supported; use a %s without it", feature.name, dflashClass)
@@ -118,7 +122,11 @@ func (d *DFlashConfig) resolve() error {
 	if d.BlockTokens < 2 {
 		return fmt.Errorf("block_size %d leaves no room for a draft; %s", d.BlockTokens, restoreFile)
 	}
-	if d.isCausal != nil && !*d.isCausal && slices.Contains(f.LayerTypes, windowLayer) {
+	// SGLang guesses evenly spread layers. A wrong guess of the right length loads, and only spoils the drafts.
+	if len(f.TappedLayers) == 0 {
+		return errors.New("target_layer_ids is missing; list in dflash_config the target's layers that the model was trained on")
+	}
+	if d.isCausal != nil && !*d.isCausal && hasWindows {
 		return errors.New("is_causal false is not supported in layers with a sliding window; use a model whose windows are causal")
 	}
 	return f.resolve(d.Config)
@@ -140,24 +148,10 @@ func (d *DFlashConfig) tappedLayers(target *Config) ([]int, error) {
 		}
 	}
 	layers := f.TappedLayers
-	if layers == nil {
-		layers = spreadLayers(d.Layers, target.Layers)
-	}
-	if len(layers) == 0 || len(layers) > maxLayers || slices.Min(layers) < 0 || slices.Max(layers) >= target.Layers {
+	if len(layers) > maxLayers || slices.Min(layers) < 0 || slices.Max(layers) >= target.Layers {
 		return nil, fmt.Errorf("the draft model does not match the target: its target_layer_ids are %v, and the target has %d layers; %s", layers, target.Layers, remedy)
 	}
 	return layers, nil
-}
-
-// spreadLayers chooses so many of a target's layers as DFlash's training does: evenly from the second to the third from last.
-func spreadLayers(count, targetLayers int) (layers []int) {
-	if count == 1 {
-		return []int{targetLayers / 2}
-	}
-	for i := range count {
-		layers = append(layers, int(math.RoundToEven(1+float64(i*(targetLayers-4))/float64(count-1))))
-	}
-	return layers
 }
 
 // BuildDFlash is Build for a DFlash model. It also changes the target, which then computes the context and
