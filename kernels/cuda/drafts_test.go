@@ -134,3 +134,38 @@ func TestTheStepCheckCoversVerificationAndReplay(t *testing.T) {
 		*graph = original
 	}
 }
+
+// The steps fill the largest graph, two tiles of logits, and more than accept_drafts has threads. Each sequence
+// keeps all its drafts but the last, and the same rows without drafts say what the scores must be.
+func TestDraftsAtTheLimitsOfAStep(t *testing.T) {
+	gputest.NeedSimulatedH100(t)
+	d := openDevice(t, Options{})
+	p := testprogram.Qwen3(testprogram.Sizes{Heads: 6, KVHeads: 2, Vocab: 300})
+	for _, size := range []struct{ lanes, drafts int }{{verifyGraphRows / 16, step.MaxDrafts}, {258, 2}} {
+		own := 1 + size.drafts
+		rows := size.lanes * own
+		e := start(t, compute.Untimed(d), p, limits{rows: rows, lanes: size.lanes, context: own, slots: rows, drafts: size.lanes * size.drafts})
+		plain, drafted := &step.Batch{}, &step.Batch{Adjusted: true}
+		for lane := range size.lanes {
+			tokens := count(lane, own)
+			plain.Tokens = append(plain.Tokens, tokens...)
+			seq := step.Seq{Lane: int32(lane), Rows: int32(own), Slots: count(lane*own, own)}
+			scored := seq
+			scored.Targets = tokens[1:size.drafts]
+			plain.Seqs = append(plain.Seqs, scored)
+			seq.Sample, seq.Logprobs, seq.DraftKeys = true, true, make([]uint64, size.drafts)
+			drafted.Seqs = append(drafted.Seqs, seq)
+		}
+		drafted.Tokens = plain.Tokens
+		got, err := kernelcheck.Step(e, drafted, rejectLastDrafts(drafted))
+		check(t, err)
+		if got.FromGraph != (rows <= verifyGraphRows) || len(got.Scores) != size.lanes*size.drafts {
+			t.Fatalf("%+v: there are %d scores; from a graph: %t", size, len(got.Scores), got.FromGraph)
+		}
+		for lane, want := range run(t, e, plain) {
+			if scores := got.Scores[lane*size.drafts:][:size.drafts-1]; !reflect.DeepEqual(scores, want.Scores) {
+				t.Fatalf("%+v: lane %d has the scores %v, and without drafts %v", size, lane, scores, want.Scores)
+			}
+		}
+	}
+}
