@@ -178,10 +178,10 @@ func (p *Pair) firstMissing(l *lane) int {
 	return l.checked
 }
 
-// breakIfNaN looks at a score of a proposal's first draft. If the logits are not numbers, the KV may hold
-// NaN, which would spoil every request with the same prefix. So all of it is forgotten.
+// breakIfNaN looks at a score of a proposal's first draft. If the logits are not numbers, that is minus infinity.
+// The KV may then hold NaN, which would spoil every request with the same prefix. So all of it is forgotten.
 func (p *Pair) breakIfNaN(proposal *step.Proposal, score *step.Score) {
-	if !math.IsNaN(float64(score.Value)) {
+	if !math.IsInf(float64(score.Value), -1) {
 		return
 	}
 	l := &p.lanes[proposal.Lane]

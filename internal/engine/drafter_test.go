@@ -201,7 +201,7 @@ type meter struct {
 	compute.Engine
 	// earlyRows counts the rows before the position limit.
 	limit, earlyRows, rows atomic.Int32
-	// poison makes the next score NaN.
+	// poison makes the next score what a back end gives for logits that are not numbers.
 	poison atomic.Bool
 }
 
@@ -216,7 +216,7 @@ func (m *meter) Forward(batch *step.Batch) error {
 func (m *meter) Wait() (*step.Result, error) {
 	result, err := m.Engine.Wait()
 	if err == nil && len(result.Scores) > 0 && m.poison.Swap(false) {
-		result.Scores[0].Value = float32(math.NaN())
+		result.Scores[0].Value = float32(math.Inf(-1))
 	}
 	return result, err
 }

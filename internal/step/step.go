@@ -159,7 +159,8 @@ type Score struct {
 	Probes []float32
 }
 
-// Logprob is a token and the natural logarithm of its probability.
+// Logprob is a token and the natural logarithm of its probability. That is minus infinity if the token's
+// logit is not a number, and never NaN.
 type Logprob struct {
 	Token int32
 	Value float32
