@@ -3,17 +3,20 @@
 package cuda
 
 import (
+	"math"
 	"reflect"
 	"testing"
 
 	"radish/internal/compute"
 	"radish/internal/compute/kernelcheck"
+	"radish/internal/compute/program"
 	"radish/internal/nvidia"
 	"radish/internal/step"
 	"radish/internal/testutil/checktest"
 	"radish/internal/testutil/gputest"
 	"radish/internal/testutil/testmodel"
 	"radish/internal/testutil/testprogram"
+	"radish/kernels"
 )
 
 func TestDraftsChangeNoBit(t *testing.T) {
@@ -166,6 +169,38 @@ func TestDraftsAtTheLimitsOfAStep(t *testing.T) {
 			if scores := got.Scores[lane*size.drafts:][:size.drafts-1]; !reflect.DeepEqual(scores, want.Scores) {
 				t.Fatalf("%+v: lane %d has the scores %v, and without drafts %v", size, lane, scores, want.Scores)
 			}
+		}
+	}
+}
+
+func TestADraftThatIsNotANumberSpoilsNoEarlierRow(t *testing.T) {
+	gputest.NeedSimulatedH100(t)
+	const vocab, poisoned = 300, 7
+	for name, test := range map[string]struct {
+		dtype    kernels.DType
+		headSize int
+	}{"bfloat16": {kernels.BF16, 64}, "float16": {kernels.F16, 64}, "wide heads": {kernels.BF16, 256}} {
+		p := testprogram.Qwen3(testprogram.Sizes{Heads: 6, KVHeads: 2, HeadSize: test.headSize, Vocab: vocab})
+		embed := p.Ops[0].(*program.Embed)
+		cols := embed.Table.Cols()
+		table := noise(1, vocab*cols)
+		table[poisoned*cols] = float32(math.NaN())
+		embed.Table = matrixOf(table, vocab, cols)
+		d := openDevice(t, Options{DType: test.dtype, DisableGraphs: true})
+		e := start(t, compute.Untimed(d), p, limits{rows: 3, lanes: 1, context: 3, slots: 3, drafts: 1})
+		scoreOf := func(drafts int, tokens ...int32) step.Logprob {
+			seq := step.Seq{Rows: int32(len(tokens)), Slots: count(0, len(tokens)), Sample: true, Logprobs: true, DraftKeys: make([]uint64, drafts)}
+			return run(t, e, &step.Batch{Tokens: tokens, Seqs: []step.Seq{seq}})[0].Scores[0].Logprob
+		}
+		// With one row before it the draft decodes, and with two it is in a prefill.
+		for _, prompt := range [][]int32{{1}, {1, 2}} {
+			if got, want := scoreOf(1, append(prompt, poisoned)...), scoreOf(0, prompt...); got != want {
+				t.Errorf("%s: after %v it gives %v with the draft, and %v without", name, prompt, got, want)
+			}
+		}
+		// A drafter relies on this to notice that its KV is spoilt.
+		if got := scoreOf(0, poisoned, 1); !math.IsInf(float64(got.Value), -1) {
+			t.Errorf("%s: a row that attends to NaN gives %v", name, got)
 		}
 	}
 }

@@ -43,6 +43,18 @@ struct Pool {
 // Where a position is in a row of the slot table. A ring's length is a power of two.
 DEVICE int table_column(int position, int table_stride) { return WINDOW_SLOTS ? position & (table_stride - 1) : position; }
 
+// The values in the pool must be finite. Rows share a tile of V and give a hidden key the weight 0, but 0 * NaN
+// is NaN, so a rejected draft could spoil the rows before it. This changes nothing that rounds to a finite
+// number. FP8 needs no such step, since widen makes every code finite.
+DEVICE float finite_value(float x) {
+#if FLOAT16
+  constexpr float LARGEST = 65504;
+#else
+  constexpr float LARGEST = 0x1.fep127f;
+#endif
+  return fminf(fmaxf(x, -LARGEST), LARGEST);
+}
+
 // Rounds to the nearest E4M3 value, ties to even, and saturates. Cards before sm_89 have no
 // instruction for it.
 DEVICE u32 to_fp8(float x) {

@@ -87,7 +87,8 @@ struct HeadPart {
       reinterpret_cast<uint2*>(head)[head_lane()] = {codes(front.x, back.x) | codes(front.y, back.y) << 16,
                                                      codes(front.z, back.z) | codes(front.w, back.w) << 16};
     } else {
-      store(head);
+      auto finite = [](float4 v) { return float4{finite_value(v.x), finite_value(v.y), finite_value(v.z), finite_value(v.w)}; };
+      (is_value ? HeadPart{finite(front), finite(back)} : *this).store(head);
     }
   }
 

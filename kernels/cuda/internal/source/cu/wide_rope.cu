@@ -11,7 +11,7 @@ DEVICE void store_in_pool(const Pool& pool, int kv_head, bool is_value, int slot
   if constexpr (FP8_KV) {
     slice[in_slice % PAIRS * 2 + in_slice / PAIRS] = to_fp8(x / (is_value ? pool.value_scale : pool.key_scale));
   } else {
-    reinterpret_cast<u16*>(slice)[in_slice] = narrow(x);
+    reinterpret_cast<u16*>(slice)[in_slice] = narrow(is_value || PLANES == 1 ? finite_value(x) : x);
   }
 }
 
