@@ -29,7 +29,7 @@ func diskFlags(o *server.Options) []flag {
 			derived: "1Gi, or 5% of a small disk", help: "The bytes that the blocks leave free on the disk."},
 		{name: "hicache-storage-backend-extra-config", value: diskConfig(disk),
 			help: `The two sizes in SGLang's form, as with {"max_size": "200G", "min_free_space": "10G"}.`},
-		{name: "hicache-storage-prefetch-policy", initial: "timeout",
+		{name: "hicache-storage-prefetch-policy", derived: "timeout",
 			value: choice(&readPolicy, "", "timeout", "best_effort", "wait_complete").then(func() { o.Worker.Scheduler.AwaitDisk = readPolicy == "wait_complete" }),
 			help:  "A request computes what is on the disk if that is sooner. With wait_complete it does so only if the disk stalls."},
 		{name: "hicache-host-memory-mode", initial: "cache",
