@@ -250,6 +250,25 @@ func TestAStalledDiskStallsNoStep(t *testing.T) {
 	}
 }
 
+func TestReadsThatNeverEndDelayOneRequestInAWhile(t *testing.T) {
+	first, second, third := short(prompt(1, 200)), short(prompt(2, 200)), short(prompt(3, 200))
+	h := newHarness(t, stored(t, step.Caches{}, first, second, third))
+	// Searches end, as they do from the kernel's cache, but the reads that a load starts are lost.
+	waitsForReads := func(request wire.Request) (waits bool) {
+		for r := h.submit(request); r.Finish == nil; h.step() {
+			if len(h.s.disk.active) > 0 {
+				waits = true
+				h.disk.tasks = nil
+			}
+		}
+		return waits
+	}
+	equal(t, "the first waits", waitsForReads(first), true)
+	h.now += overdueLifetime
+	equal(t, "a much later one waits", waitsForReads(second), true)
+	equal(t, "the next waits", waitsForReads(third), false)
+}
+
 func TestPendingWritesAreBoundedAndTakeNoRoomFromRequests(t *testing.T) {
 	h := newHarness(t, stored(t, step.Caches{}))
 	h.disk.isStalled, h.unchecked = true, true

@@ -190,6 +190,9 @@ func (s *Scheduler) advanceLoad(l *diskLoad) {
 	case d.now-l.progressAt > s.patience(l):
 		if read := l.pieces[l.arrived].read; read != nil {
 			d.overdue, d.overdueAt = &read.Task, d.now
+		} else if len(d.strayReads) > 0 {
+			// The load got no buffer, since reads that were given up still hold them.
+			d.overdue, d.overdueAt = &d.strayReads[0].Task, d.now
 		}
 		l.cut(l.arrived)
 	case l.restoring == 0 && s.computingIsSooner(l):
