@@ -23,6 +23,8 @@ const (
 	// settleTime exceeds the coarsest resolution of a file's times. A file that changed more recently
 	// could change again without a trace, so its digest is not remembered.
 	settleTime = 3 * time.Second
+	// cachePatience is how long a start waits for the folder of digests, which may be on a stalled disk.
+	cachePatience = time.Second
 )
 
 // now is a variable so that tests need not wait for files to settle.
@@ -38,9 +40,10 @@ func (c *Checkpoint) StartDigest(known *diskcache.Cache) (wait func() (string, e
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
+		cache := &impatientCache{cache: known}
 		for i := 0; err == nil && i < len(c.files); i++ {
 			var digest string
-			digest, err = digestOf(c.files[i], stamps[i], known)
+			digest, err = digestOf(c.files[i], stamps[i], cache)
 			digests = append(digests, digest)
 		}
 	}()
@@ -93,9 +96,9 @@ func (c *Checkpoint) stamps() (stamps []stamp, err error) {
 }
 
 // digestOf returns the SHA-256 of the SHA-256 of each piece of a file.
-func digestOf(file *os.File, s stamp, known *diskcache.Cache) (string, error) {
-	if digest, found := known.Get(s.key); found {
-		return string(digest), nil
+func digestOf(file *os.File, s stamp, known *impatientCache) (string, error) {
+	if digest, found := known.get(s.key); found {
+		return digest, nil
 	}
 	pieces := (s.size + digestPieceBytes - 1) / digestPieceBytes
 	sums := make([]byte, pieces*sha256.Size)
@@ -114,7 +117,44 @@ func digestOf(file *os.File, s stamp, known *diskcache.Cache) (string, error) {
 	}
 	digest := fmt.Sprintf("%x", sha256.Sum256(sums))
 	if s.isSettled {
-		known.Put(s.key, []byte(digest))
+		known.put(s.key, digest)
 	}
 	return digest, nil
+}
+
+// impatientCache does without its cache once that has failed to answer in time.
+type impatientCache struct {
+	cache      *diskcache.Cache
+	hasStalled bool
+}
+
+func (c *impatientCache) get(key string) (digest string, found bool) {
+	var value []byte
+	var isIntact bool
+	if !c.try(func() { value, isIntact = c.cache.Get(key) }) {
+		return "", false
+	}
+	return string(value), isIntact
+}
+
+func (c *impatientCache) put(key, digest string) {
+	c.try(func() { c.cache.Put(key, []byte(digest)) })
+}
+
+// try reports whether work has ended. If not, it may still be running.
+func (c *impatientCache) try(work func()) bool {
+	if c.hasStalled {
+		return false
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	select {
+	case <-done:
+	case <-time.After(cachePatience):
+		c.hasStalled = true
+	}
+	return !c.hasStalled
 }

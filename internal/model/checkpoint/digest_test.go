@@ -1,9 +1,11 @@
 package checkpoint
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -72,6 +74,27 @@ func TestAKnownFileIsNotHashedAgain(t *testing.T) {
 	diskcache.New(known).Put(entries[0].Name(), []byte("planted"))
 	if digest(t, dir, known) == original {
 		t.Error("the remembered digest was not used")
+	}
+}
+
+func TestAStalledFolderOfDigestsIsDoneWithout(t *testing.T) {
+	now = func() time.Time { return time.Now().Add(time.Hour) }
+	defer func() { now = time.Now }()
+	known, dir := t.TempDir(), folder(t, large)
+	original := digest(t, dir, known)
+	entries, _ := os.ReadDir(known)
+	// Reading a pipe that nobody writes to waits as a stalled disk does.
+	entry := filepath.Join(known, entries[0].Name())
+	if err := errors.Join(os.Remove(entry), syscall.Mkfifo(entry, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	pipe, err := os.OpenFile(entry, os.O_RDWR, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer pipe.Close()
+	if digest(t, dir, known) != original {
+		t.Error("the same weights have another digest")
 	}
 }
 
