@@ -84,19 +84,36 @@ func (o *Options) Prepare() (Space, error) {
 		}
 		o.Dir = filepath.Join(base, "radish")
 	}
+	var space Space
 	dir, err := filepath.Abs(o.Dir)
 	if err == nil {
 		o.Dir = dir
-		err = prepareRoot(o.Root())
-	}
-	var space Space
-	if err == nil {
-		space, err = OS.Space(o.Root())
+		space, err = examine(o.Root())
 	}
 	if err != nil {
 		return Space{}, fmt.Errorf("the disk tier cannot use the folder %q (%w); give another with --hicache-storage-dir", o.Dir, err)
 	}
 	return space, nil
+}
+
+// examine prepares the root and measures its file system, unless that does not answer.
+func examine(root string) (Space, error) {
+	const patience = 30 * time.Second // A disk may have to spin up, or a share to be mounted.
+	var space Space
+	done := make(chan error, 1)
+	go func() {
+		err := prepareRoot(root)
+		if err == nil {
+			space, err = OS.Space(root)
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return space, err
+	case <-time.After(patience):
+		return Space{}, fmt.Errorf("its disk has not answered for %v", patience)
+	}
 }
 
 func prepareRoot(root string) error {

@@ -2,6 +2,7 @@ package disktier
 
 import (
 	"cmp"
+	"io"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -28,6 +29,8 @@ const (
 	temporaryLifetime = time.Minute
 	// A digest is made again after this long, so that those of deleted weights do not pile up.
 	digestLifetime = 30 * 24 * time.Hour
+	// digestMagic begins each entry of a diskcache.Cache.
+	digestMagic = "radish cuda cache"
 )
 
 // file is what eviction needs to know of a block.
@@ -109,7 +112,7 @@ func (s *store) scan() error {
 	if err != nil {
 		return err
 	}
-	_ = s.eachFile(s.options.DigestDir(), digestPattern, func(f file) { s.removeIfOlder(f, digestLifetime) }) // They are tiny.
+	s.removeOldDigests()
 	found.sort()
 	s.victims = found
 	return s.withUsage(func(u *usage) error {
@@ -117,6 +120,31 @@ func (s *store) scan() error {
 		u.isCounted = true
 		return nil
 	})
+}
+
+// removeOldDigests looks into each file first, since other programs also name files by 32 hex digits.
+// Digests are tiny, so an error does not matter.
+func (s *store) removeOldDigests() {
+	dir := s.options.DigestDir()
+	if info, err := s.fs.Stat(dir); err != nil || !info.IsDir() {
+		return
+	}
+	_ = s.eachFile(dir, digestPattern, func(f file) {
+		if s.beginsWith(f.path, digestMagic) {
+			s.removeIfOlder(f, digestLifetime)
+		}
+	})
+}
+
+func (s *store) beginsWith(path, prefix string) bool {
+	in, err := s.fs.Open(path)
+	if err != nil {
+		return false
+	}
+	defer in.Close()
+	found := make([]byte, len(prefix))
+	_, err = io.ReadFull(in, found)
+	return err == nil && string(found) == prefix
 }
 
 func (s *store) removeIfOlder(f file, age time.Duration) (removed bool) {

@@ -12,8 +12,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"radish/internal/compute/diskcache"
 	"radish/internal/disktier"
 	"radish/internal/step"
 	"radish/internal/testutil/faultyfs"
@@ -337,6 +339,30 @@ func TestOtherFilesAreNeverDeleted(t *testing.T) {
 	}
 }
 
+func TestOnlyItsOwnOldDigestsAreDeleted(t *testing.T) {
+	config, linked := in(t.TempDir(), 0), in(t.TempDir(), 0)
+	outside := t.TempDir()
+	must(t, os.Mkdir(linked.Root(), 0o700))
+	must(t, os.Symlink(outside, linked.DigestDir()))
+	old, fresh, lookAlike := diskcache.Key("old"), diskcache.Key("fresh"), diskcache.Key("look-alike")
+	longAgo := time.Now().AddDate(-1, 0, 0)
+	for _, dir := range []string{config.DigestDir(), outside} {
+		diskcache.New(dir).Put(old, nil)
+		diskcache.New(dir).Put(fresh, nil)
+		must(t, os.WriteFile(filepath.Join(dir, lookAlike), []byte("the notes of somebody else"), 0o600))
+		must(t, os.Chtimes(filepath.Join(dir, old), longAgo, longAgo))
+		must(t, os.Chtimes(filepath.Join(dir, lookAlike), longAgo, longAgo))
+	}
+	open(t, config)
+	open(t, linked)
+	for _, name := range []string{old, fresh, lookAlike} {
+		_, err := os.Stat(filepath.Join(config.DigestDir(), name))
+		equal(t, name+" is left", err == nil, name != old)
+		_, err = os.Stat(filepath.Join(outside, name))
+		must(t, err)
+	}
+}
+
 func TestWhatACrashLeftIsDeletedOnceItIsOld(t *testing.T) {
 	config := in(t.TempDir(), 0)
 	killed := config
@@ -382,6 +408,32 @@ func TestAnUnusableFolderIsRefusedWithTheReason(t *testing.T) {
 	entries, _ := os.ReadDir(options.Root())
 	equal(t, "the mode", info.Mode().Perm(), 0o700)
 	equal(t, "files left by the check", len(entries), 0)
+}
+
+// silentFS answers no MkdirAll until it is closed.
+type silentFS struct {
+	disktier.FS
+	entered, closed chan struct{}
+}
+
+func (s silentFS) MkdirAll(string) error {
+	close(s.entered)
+	<-s.closed
+	return fs.ErrClosed
+}
+
+func TestAStalledFolderIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		silent := silentFS{disktier.OS, make(chan struct{}), make(chan struct{})}
+		disktier.OS = silent
+		options := disktier.Options{Dir: t.TempDir()}
+		if _, err := options.Prepare(); err == nil || !strings.Contains(err.Error(), "has not answered") {
+			t.Errorf("got %v", err)
+		}
+		<-silent.entered
+		disktier.OS = silent.FS
+		close(silent.closed)
+	})
 }
 
 func TestEachKeyHasItsOwnBlocksWhateverItsNumber(t *testing.T) {
