@@ -2,7 +2,9 @@ package server
 
 import (
 	"context"
+	"crypto/pbkdf2"
 	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"math"
 	"time"
@@ -30,8 +32,13 @@ func (s *server) prepareDisk() error {
 	}
 	disk.Tenants = &disktier.Tenants{Names: map[string]string{}}
 	for _, key := range append([]string{s.AdminKey}, s.APIKeys...) {
-		if tenant := s.keys.TenantOf(key); tenant != "" {
-			disk.Tenants.Names[tenant] = fmt.Sprintf("%x", sha256.Sum256([]byte("radish disk tier tenant\x00"+key)))
+		tenant := s.keys.TenantOf(key)
+		if tenant == "" {
+			continue
+		}
+		disk.Tenants.Names[tenant], err = lastingTenantName(key)
+		if err != nil {
+			return fmt.Errorf("cannot name an API key's blocks: %w", err)
 		}
 	}
 	s.Settings["hicache_storage_dir"] = disk.Dir
@@ -45,6 +52,14 @@ func (s *server) prepareDisk() error {
 		s.Log.Warn(fmt.Sprintf("The disk has only %s free, so the disk tier can store a block only by evicting others.", kvpool.FormatBytes(space.FreeBytes)))
 	}
 	return nil
+}
+
+// lastingTenantName takes a few milliseconds. Whoever can list the blocks and knows one's tokens can test
+// guesses at the key, and must spend as much on each.
+func lastingTenantName(key string) (string, error) {
+	const rounds = 20_000
+	name, err := pbkdf2.Key(sha256.New, key, []byte("radish disk tier tenant"), rounds, sha256.Size)
+	return hex.EncodeToString(name), err
 }
 
 // drainToDisk writes what the disk tier still lacks, and reports whether a second signal cut that short.
