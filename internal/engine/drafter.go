@@ -164,6 +164,7 @@ func (s *starter) openDraftWeights(config *model.Config, onCPU bool) (_ model.We
 	}
 	s.drafter.warnings = append(s.drafter.warnings, config.Warnings...)
 	if s.options.LoadFormat == "dummy" {
+		s.identity.addModel("draft", speculation.DraftDir, nil)
 		return model.Dummy(s.options.ChooseDType(s.config, "")), nil
 	}
 	s.drafter.files, err = checkpoint.Open(speculation.DraftDir)

@@ -19,7 +19,8 @@ import (
 
 // arithmeticVersion stands for this release's own code. Raise it with any change to the bytes that a
 // model leaves in its slots: to a family's program, to the reading of weights, or to the CPU's kernels or
-// layout. CUDA's kernels are hashed, and need no such care.
+// layout. CUDA's sources are hashed, but what Go gives them is not: their constants, the compiler's options
+// and the layout of a slot. No test notices a change to those.
 const arithmeticVersion = 1
 
 // identity collects what decides the bytes in the slots, while a model starts.

@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -58,6 +60,12 @@ func TestTheIdentityChangesWithTheArithmeticAndWithNothingElse(t *testing.T) {
 	}
 	testmodel.EditConfig(t, dir, map[string]any{"rms_norm_eps": 1e-3})
 	expectNew("a change of the config", Options{})
+
+	draftDir := testmodel.Tiny(t, "llama")
+	drafting := Options{LoadFormat: "dummy", Speculation: Speculation{Algorithm: Standalone, DraftDir: draftDir}}
+	expectNew("a draft model", drafting)
+	testmodel.EditConfig(t, draftDir, map[string]any{"rms_norm_eps": 1e-3})
+	expectNew("a change of the draft model's config", drafting)
 }
 
 // slotDigest hashes all that a prompt leaves in the slots, and returns the name of the arithmetic that gave it.
@@ -91,6 +99,7 @@ func slotDigest(t *testing.T, options Options) (arithmetic, digest string) {
 }
 
 // The digests are this code's own, so they say nothing of whether it is right. They say when it has changed.
+// A processor whose own kernels have no record takes the portable ones.
 func TestTheArithmeticChangesOnlyWithItsVersion(t *testing.T) {
 	cases := map[string]Options{}
 	for _, name := range testmodel.FamilyNames() {
@@ -122,11 +131,16 @@ func TestTheArithmeticChangesOnlyWithItsVersion(t *testing.T) {
 		}
 		record.Version, record.Digests = arithmeticVersion, map[string]map[string]string{}
 	}
+	var arithmetic, digest string
 	for name, options := range cases {
-		arithmetic, digest := slotDigest(t, options)
+		arithmetic, digest = slotDigest(t, options)
 		if record.Digests[arithmetic] == nil {
 			if !*recordArithmetic {
-				t.Skipf("nothing is recorded for %s: run this test with -record-arithmetic", arithmetic)
+				if isPortable(arithmetic) {
+					t.Skipf("nothing is recorded for %s: run this test with -record-arithmetic", arithmetic)
+				}
+				runOnPortableKernels(t)
+				return
 			}
 			record.Digests[arithmetic] = map[string]string{}
 		}
@@ -143,5 +157,26 @@ func TestTheArithmeticChangesOnlyWithItsVersion(t *testing.T) {
 		if err := os.WriteFile(arithmeticFile, append(data, '\n'), 0o644); err != nil {
 			t.Fatal(err)
 		}
+		if !isPortable(arithmetic) {
+			runOnPortableKernels(t)
+		}
+	}
+}
+
+func isPortable(arithmetic string) bool { return strings.Contains(arithmetic, "portable") }
+
+// runOnPortableKernels runs the test again in a process of its own, since a process chooses its kernels as it starts.
+func runOnPortableKernels(t *testing.T) {
+	const withoutAssembly = "cpu.avx2=off"
+	if os.Getenv("GODEBUG") == withoutAssembly {
+		t.Fatalf("GODEBUG=%s does not select the portable kernels", withoutAssembly)
+	}
+	command := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$", fmt.Sprint("-record-arithmetic=", *recordArithmetic))
+	command.Env = append(command.Environ(), "GODEBUG="+withoutAssembly)
+	switch output, err := command.CombinedOutput(); {
+	case err != nil:
+		t.Errorf("on the portable kernels: %v\n%s", err, output)
+	case bytes.Contains(output, []byte("--- SKIP")):
+		t.Skipf("on the portable kernels:\n%s", output)
 	}
 }

@@ -35,5 +35,11 @@ func (e *engine) eachHostPart(bytes []byte, first int, visit func(given, host []
 
 // Arithmetic names the instruction set even in float32, since it decides the order of a value's elements.
 func (e *engine) Arithmetic() []string {
-	return []string{runtime.GOARCH, e.simd.Name, fmt.Sprintf("float32 %t", e.float32)}
+	return []string{runtime.GOARCH, e.simd.Name, fmt.Sprintf("float32 %t", e.float32), fmt.Sprintf("fused %t", isFused(1+0x1p-12, -(1+0x1p-11)))}
 }
+
+// isFused takes a z that cancels the rounded square of x. It reports whether this build computes a product
+// and a sum with one rounding, as Go does on arm64 and with GOAMD64=v3.
+//
+//go:noinline
+func isFused(x, z float32) bool { return x*x+z != 0 }
