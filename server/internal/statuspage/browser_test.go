@@ -13,6 +13,7 @@ import (
 
 	"radish/internal/step"
 	"radish/internal/testutil/servetest"
+	"radish/internal/testutil/testmodel"
 	"radish/internal/testutil/workertest"
 	"radish/internal/wire"
 )
@@ -77,6 +78,14 @@ func TestAHybridModelsPoolIsShownDivided(t *testing.T) {
 	b.await("#state-share", "States 25.0%: 0 in use, 5 cached$")
 	b.await(`[data-reason="no_state"] td:last-child`, "200$")
 	b.picture("hybrid")
+}
+
+func TestADiskTierIsShownWithItsLimit(t *testing.T) {
+	model := testmodel.Tiny(t, "llama")
+	for size, want := range map[string]string{"2G": "Disk tier 0.0 GB of 2.0 GB$", "0": "Disk tier 0.0 GB$"} {
+		s := servetest.Start(t, "--model-path", model, "--hicache-storage-backend", "file", "--hicache-storage-dir", t.TempDir(), "--hicache-storage-max-size", size)
+		openTab(t, s.URL).await("#disk", want)
+	}
 }
 
 func TestFiguresFollowTheServer(t *testing.T) {

@@ -78,6 +78,7 @@ function showCache(now) {
   }
   const host = sum(now, "sglang:hicache_host_total_tokens");
   show("host", host ? `Host tier ${count(sum(now, "sglang:hicache_host_used_tokens"))} of ${count(host)}` : "");
+  showDisk(now);
   showDivision(now, pool);
 
   for (const row of $("misses").rows) {
@@ -85,6 +86,14 @@ function showCache(now) {
     row.lastElementChild.textContent = count(tokens);
     fill(row.querySelector("i"), tokens, sum(now, "radish_cache_missed_tokens_total"));
   }
+}
+
+// The limit is 0 without a disk tier, and 2^63 for none.
+function showDisk(now) {
+  const gigabytes = (bytes) => `${(bytes / 1e9).toFixed(1)} GB`;
+  const limit = sum(now, "radish_disk_max_bytes");
+  const outOf = limit < 2 ** 63 ? ` of ${gigabytes(limit)}` : "";
+  show("disk", limit ? `Disk tier ${gigabytes(sum(now, "radish_disk_used_bytes"))}${outOf}` : "");
 }
 
 // Only a model with window or recurrent layers divides its pool, or can miss for want of a state.
