@@ -65,6 +65,7 @@ type Config struct {
 	// Spawn starts a scheduler, and returns without waiting for it to load.
 	Spawn func() (transport.Peer, error)
 	// JoinTimeout is how long a scheduler may wait for other machines before it starts to load.
+	// It is zero if there are none.
 	JoinTimeout time.Duration
 	// Vocabulary returns each token's bytes. It is called at most once, for the first grammar.
 	Vocabulary func() [][]byte

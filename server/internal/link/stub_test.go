@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -80,9 +81,15 @@ type rig struct {
 	// stub is the latest one. Each is ready at once, with info.
 	*stub
 	info wire.Info
+	// isNodeAway makes each new stub fail after JoinTimeout instead.
+	isNodeAway atomic.Bool
 }
 
 func withRig(t *testing.T, options Options, test func(*testing.T, *rig)) {
+	withNodesRig(t, options, 0, test)
+}
+
+func withNodesRig(t *testing.T, options Options, joinTimeout time.Duration, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{info: stubInfo}
 		m, err := metrics.New(metrics.Options{})
@@ -90,11 +97,15 @@ func withRig(t *testing.T, options Options, test func(*testing.T, *rig)) {
 			t.Fatal(err)
 		}
 		r.Link, err = Start(context.Background(), Config{
-			Options: options, Metrics: m, Log: zap.NewNop(),
+			Options: options, JoinTimeout: joinTimeout, Metrics: m, Log: zap.NewNop(),
 			Vocabulary: func() [][]byte { return [][]byte{[]byte("a")} },
 			Spawn: func() (transport.Peer, error) {
 				s, info := &stub{updates: make(chan *wire.Update, 1), dead: make(chan struct{})}, r.info
 				s.kill = sync.OnceFunc(func() { close(s.dead) })
+				if r.isNodeAway.Load() {
+					time.AfterFunc(joinTimeout, func() { s.updates <- &wire.Update{Fatal: "node 1 did not join"} })
+					return s, nil
+				}
 				s.updates <- &wire.Update{Ready: &info}
 				r.stub = s
 				return s, nil

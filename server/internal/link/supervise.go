@@ -93,10 +93,18 @@ func (l *Link) supervise(ctx context.Context, first *process) {
 		}
 		l.finishRestart(next)
 		cause = l.run(ctx, next)
-		if next.stats.Steps > 0 {
+		if next.stats.Steps > 0 || l.isIdleGroup() {
 			failedRestarts = 0
 		}
 	}
+}
+
+// isIdleGroup reports whether the model is on several machines and has no work. Its scheduler then ends
+// whenever another machine is restarted, and has had no chance to finish a step.
+func (l *Link) isIdleGroup() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.config.JoinTimeout > 0 && !l.hasWork()
 }
 
 // startReplacement starts a process that can take every request which the first one could.
