@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -15,11 +16,15 @@ import (
 	"radish/internal/zmtp"
 )
 
-// goodbyeTimeout is how long a link that has ended waits for its peer to take the last bytes.
-const goodbyeTimeout = time.Second
+const (
+	// goodbyeTimeout is how long a link that has ended waits for its peer to take the last bytes.
+	goodbyeTimeout = time.Second
+	// maxFrameBytes bounds what is allocated for bytes that have been announced, but have not come.
+	maxFrameBytes = 1 << 20
+)
 
 // link is one end of a connection past its hello. Sending never blocks: messages wait in a queue, which the
-// group's open calls bound, and all that are there go out in one frame. An empty frame is a heartbeat.
+// group's open calls bound, and all that are there go out together. An empty frame is a heartbeat.
 type link struct {
 	// peer names the other end in errors.
 	peer    string
@@ -97,12 +102,16 @@ func (l *link) write() {
 			isHeartbeat = true
 		}
 		l.mu.Lock()
-		frame := l.queue.Bytes()
+		queued := l.queue.Bytes()
 		l.queue = bytes.Buffer{}
 		hasEnded = l.cause != nil
 		l.mu.Unlock()
-		if len(frame) > 0 || isHeartbeat {
-			_ = l.conn.Send(frame) // A broken connection is left to receive, which may yet read a goodbye.
+		// A broken connection is left to receive, which may yet read a goodbye.
+		for frame := range slices.Chunk(queued, maxFrameBytes) {
+			_ = l.conn.Send(frame)
+		}
+		if isHeartbeat {
+			_ = l.conn.Send(nil)
 		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"io"
-	"math"
 	"net"
 	"time"
 
@@ -102,7 +101,7 @@ func proveAsHead(socket net.Conn, keys *tls.Config, config Config) (*zmtp.Conn, 
 		return nil, err
 	}
 	guarded.silenceLimit = SilenceLimit(config.Timeout)
-	return zmtp.Handshake(secure, zmtp.Router, math.MaxInt)
+	return zmtp.Handshake(secure, zmtp.Router, maxFrameBytes)
 }
 
 // proveAsNode returns the connection to a head that has the secret. The caller closes the socket.
@@ -120,7 +119,7 @@ func proveAsNode(socket net.Conn, config Config) (*zmtp.Conn, error) {
 		return nil, err
 	}
 	guarded.silenceLimit = SilenceLimit(config.Timeout)
-	return zmtp.Handshake(secure, zmtp.Dealer, math.MaxInt)
+	return zmtp.Handshake(secure, zmtp.Dealer, maxFrameBytes)
 }
 
 // deriveProofs starts the clock, runs TLS's handshake, and returns what each end must send.
