@@ -56,6 +56,15 @@ func finish(streams []*servetest.Stream) (outputs []servetest.Generation) {
 	return outputs
 }
 
+// onlyInTestNodes leaves a test to `make test-nodes`.
+func onlyInTestNodes(t *testing.T) {
+	t.Helper()
+	gputest.NeedSimulatedH100(t)
+	if !gputest.WantsAllSizes(t) {
+		t.Skip("it runs in make test-nodes")
+	}
+}
+
 func TestCUDATwoNodesEqualOneAndSurviveTheLossOfEither(t *testing.T) {
 	gputest.NeedSimulatedH100(t)
 	const (
@@ -104,22 +113,24 @@ func TestCUDATwoNodesEqualOneAndSurviveTheLossOfEither(t *testing.T) {
 		t.Error("the node has kept its process")
 	}
 
-	t.Log("the other node's card faults")
-	strike(func() {
-		if err := os.WriteFile(armed, nil, 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}, "rank [01]: ")
-	g.awaitServing()
-
 	t.Log("the other node dies, and is started again")
 	strike(func() { kill(t, -g.node.Pid(), syscall.SIGKILL) }, `node 1 \(127.0.0.1\) closed its connection|NCCL`)
 	g.launchNode()
 	g.awaitServing()
 
-	t.Log("the other node's ranks freeze")
-	strike(func() { freeze(t, g.node.SchedulerPid()) }, `node 1 \(127.0.0.1\) has been silent for 20s|dist-timeout`)
-	g.node.AwaitLog("was silent for 20s, and was killed")
+	if gputest.WantsAllSizes(t) {
+		t.Log("the other node's card faults")
+		strike(func() {
+			if err := os.WriteFile(armed, nil, 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}, "rank [01]: ")
+		g.awaitServing()
+
+		t.Log("the other node's ranks freeze")
+		strike(func() { freeze(t, g.node.SchedulerPid()) }, `node 1 \(127.0.0.1\) has been silent for 20s|dist-timeout`)
+		g.node.AwaitLog("was silent for 20s, and was killed")
+	}
 	if got := finish(streams); !reflect.DeepEqual(got, want) {
 		t.Errorf("two nodes give\n%v\nand one gives\n%v", got, want)
 	}
@@ -147,7 +158,7 @@ func TestCUDATwoNodesEqualOneAndSurviveTheLossOfEither(t *testing.T) {
 }
 
 func TestCUDAAnIdleHeadNoticesALostNodeAndRefusesWrongOnes(t *testing.T) {
-	gputest.NeedSimulatedH100(t)
+	onlyInTestNodes(t)
 	g := &twoNodes{t: t, flags: twoNodeFlags(t, testmodel.Tiny(t, "llama")) + "--max-total-tokens 64 --max-running-requests 1 --chunked-prefill-size 8 --disable-cuda-graph "}
 	g.head = launch(t, g.flags)
 	g.launchNode()
@@ -172,7 +183,7 @@ func TestCUDAAnIdleHeadNoticesALostNodeAndRefusesWrongOnes(t *testing.T) {
 }
 
 func TestCUDATwoGB10sDraftAndReadTheDiskTier(t *testing.T) {
-	gputest.NeedSimulatedH100(t) // So that it runs once.
+	onlyInTestNodes(t)
 	t.Setenv("GPUSIM_CARD", "gb10")
 	dir := testmodel.Tiny(t, "llama")
 	g := &twoNodes{t: t, flags: twoNodeFlags(t, dir) + "--max-total-tokens 1024 --max-running-requests 1 --chunked-prefill-size 64 --disable-cuda-graph " +

@@ -36,13 +36,17 @@ test-cuda-ci:
 
 # On simulated ranks: every kind of model at 2, 4 and 8; then unusual layouts, drafts and the host tier.
 ON_ALL_RANKS = CGO_ENABLED=0 GPUSIM_CARD=h100 RADISH_TEST_ALL_RANKS=1 tools/gpusim/run $(CUDA_TEST)
-.PHONY: test-ranks test-ranks-features test-nccl
-SLOW_SUITES += test-ranks test-ranks-features test-nccl
+.PHONY: test-ranks test-ranks-features test-nodes test-nccl
+SLOW_SUITES += test-ranks test-ranks-features test-nodes test-nccl
 test-ranks:
 	$(ON_ALL_RANKS) -run '^TestCUDARanksAgreeWithTransformers$$' ./internal/engine
 
 test-ranks-features:
 	$(ON_ALL_RANKS) -run '^TestCUDARanks(AgreeWithOneCard|Draft)' ./internal/engine ./e2e
+
+# Two simulated nodes, with the faults and features that test-cuda leaves out.
+test-nodes:
+	$(ON_ALL_RANKS) -run '^TestCUDA(TwoNodes|TwoGB10s|AnIdleHead)' ./e2e
 
 # The binding against NVIDIA's wheel: its library, and its header for x86-64 and for arm64.
 test-nccl:

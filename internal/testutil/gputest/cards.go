@@ -60,7 +60,7 @@ func OnWatchedCards(tb testing.TB) bool {
 }
 
 // WantsAllSizes reports whether tests of ranks should run their whole grids: on real cards, and in
-// `make test-ranks test-ranks-features`.
+// `make test-ranks test-ranks-features test-nodes`.
 func WantsAllSizes(tb testing.TB) bool {
 	tb.Helper()
 	return !IsSimulated(tb) || os.Getenv("RADISH_TEST_ALL_RANKS") != ""
