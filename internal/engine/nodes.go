@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"radish/internal/compute"
 	"radish/internal/compute/feature"
 	"radish/internal/compute/program"
 	"radish/internal/compute/ranks"
@@ -152,6 +153,9 @@ func (s *starter) leaveNodes(failure error) error {
 		s.group.Abort(failure)
 	}
 	s.head.Close(failure)
+	if vanished := s.head.Vanished(); vanished != nil && errors.Is(failure, compute.ErrFault) {
+		return fmt.Errorf("%w: %s", vanished, failure.Error())
+	}
 	return failure
 }
 

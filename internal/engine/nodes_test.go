@@ -187,6 +187,32 @@ func TestEachNodeLearnsWhyTheOtherCannotStart(t *testing.T) {
 	})
 }
 
+// A fault at a start turns a feature off for good. NCCL may report a lost node before the head has noticed it.
+func TestAFailedStartIsNoFaultOfTheCardIfANodeHasVanished(t *testing.T) {
+	for _, isAlive := range []bool{true, false} {
+		config := nodes.Config{Address: "127.0.0.1:0", Secret: []byte("a secret"), Nodes: 2, Timeout: time.Minute, Log: zap.NewNop()}
+		head, err := nodes.Listen(config, "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		config.Address = head.Address()
+		member, err := nodes.Join(t.Context(), config, 1)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if isAlive {
+			go func() { _ = member.Serve(nil, nil) }()
+		}
+		s := &starter{Engine: Engine{head: head}}
+		err = s.leaveNodes(compute.AsFault(errors.New("NCCL has failed")))
+		member.Leave(err)
+		wantCause(t, "the head", err, "NCCL has failed")
+		if errors.Is(err, compute.ErrFault) != isAlive || strings.Contains(err.Error(), "node 1 (127.0.0.1) no longer answers") == isAlive {
+			t.Errorf("whether the node lives is %t, and the error is %v", isAlive, err)
+		}
+	}
+}
+
 func TestNodesCompareEveryOptionThatIsNotTheirOwn(t *testing.T) {
 	// These may differ, or are compared by what they lead to. A new option goes here or in Options.settings.
 	own := strings.Fields("Dir Device GPU Threads CPUFloat32 FeaturesOff DiskTier DigestDir DraftDir GPUStep Rank Address SecretFile IsRejoining")

@@ -250,3 +250,14 @@ func (h *Head) Close(cause error) {
 	h.stopServing()
 	h.serving.Wait()
 }
+
+// Vanished names a node that did not answer the head's goodbye, or returns nil. It is called after Close.
+// Loss misses such a node if a card noticed its absence first, and made the head leave.
+func (h *Head) Vanished() error {
+	for _, node := range h.places {
+		if node != nil && !node.link.heardGoodbye {
+			return fmt.Errorf("%s no longer answers", node.link.peer)
+		}
+	}
+	return nil
+}

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// goodbyeTimeout is how long a link that has ended waits for its peer to take the last bytes.
+	// goodbyeTimeout is how long a link that has ended waits for its peer to take the last bytes, and then to answer.
 	goodbyeTimeout = time.Second
 	// maxFrameBytes bounds what is allocated for bytes that have been announced, but have not come.
 	maxFrameBytes = 1 << 20
@@ -34,6 +34,11 @@ type link struct {
 	decoder *gob.Decoder
 	// wake tells the writer of the queue or the cause. closed is closed after the socket.
 	wake, closed chan struct{}
+	// stopReading closes readEnded, and may be called again.
+	readEnded   chan struct{}
+	stopReading func()
+	// heardGoodbye is set by receive. A peer that lives answers a goodbye with its own.
+	heardGoodbye bool
 
 	mu      sync.Mutex
 	encoder *gob.Encoder
@@ -45,6 +50,8 @@ type link struct {
 // newLink returns a link that sends nothing until write runs.
 func newLink(peer string, socket net.Conn, conn *zmtp.Conn, timeout time.Duration) *link {
 	l := &link{peer: peer, socket: socket, conn: conn, timeout: timeout, wake: make(chan struct{}, 1), closed: make(chan struct{})}
+	l.readEnded = make(chan struct{})
+	l.stopReading = sync.OnceFunc(func() { close(l.readEnded) })
 	l.encoder = gob.NewEncoder(&l.queue)
 	l.decoder = gob.NewDecoder(&frameReader{conn: conn})
 	return l
@@ -114,6 +121,10 @@ func (l *link) write() {
 			_ = l.conn.Send(nil)
 		}
 	}
+	select {
+	case <-l.readEnded:
+	case <-time.After(goodbyeTimeout):
+	}
 }
 
 // lossError is the end of a link that was the peer's doing, or the network's.
@@ -127,6 +138,7 @@ func (l *link) receive() (*message, error) {
 	case err == nil && m.Kind != goodbyeKind:
 		return m, nil
 	case err == nil:
+		l.heardGoodbye = true
 		err = fmt.Errorf("%s has left: %s", l.peer, m.Cause)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		err = fmt.Errorf("%s has been silent for %v", l.peer, SilenceLimit(l.timeout))
@@ -135,11 +147,13 @@ func (l *link) receive() (*message, error) {
 	default:
 		err = fmt.Errorf("the connection to %s failed: %w", l.peer, err)
 	}
+	l.stopReading()
 	return nil, l.end(lossError{err})
 }
 
 // reject ends the link because of a message that makes no sense.
 func (l *link) reject(m *message) error {
+	l.stopReading()
 	return l.end(lossError{fmt.Errorf("%s sent an unexpected message (kind %d, id %d, rank %d)", l.peer, m.Kind, m.ID, m.Rank)})
 }
 

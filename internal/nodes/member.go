@@ -151,6 +151,7 @@ func (m *Member) passCalls(own []ranks.Rank, onServing func()) error {
 
 // Leave tells the head why this node cannot serve. It takes the place of Serve.
 func (m *Member) Leave(cause error) {
+	m.link.stopReading()
 	_ = m.link.end(cause) // Nothing else has ended it.
 	<-m.link.closed
 }
