@@ -80,6 +80,7 @@ func (e *engine) Offload(slots, hostSlots []int32) error {
 	}
 	e.device.context.Enter()
 	defer e.device.context.Leave()
+	defer e.device.watch()()
 	t := e.tier
 	for _, slot := range slots {
 		if i := t.filledBy[slot] - uint32(t.restored) - 1; i < uint32(len(t.pending)) {
@@ -109,6 +110,7 @@ func (e *engine) Restore(slots, hostSlots []int32) error {
 	}
 	e.device.context.Enter()
 	defer e.device.context.Leave()
+	defer e.device.watch()()
 	t := e.tier
 	if len(t.spare) == 0 {
 		t.spare = append(t.spare, e.arena.Event())
