@@ -49,6 +49,8 @@ func TestCUDARanksAgreeWithTransformers(t *testing.T) {
 }
 
 // These layouts gather a product's inputs, reorder those of some of the experts, and have a quantised embedding.
+// The CPU cannot be the reference. At position 7 of the model with experts, two of them are within 0.002 of a tie,
+// and 16-bit activations choose the other one.
 func TestCUDARanksAgreeWithOneCardInUnusualLayouts(t *testing.T) {
 	if !gputest.WantsAllSizes(t) {
 		t.Skip("`make test-ranks-features` runs it")
