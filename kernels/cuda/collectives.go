@@ -115,21 +115,31 @@ func (e *engine) queueHead(x nvidia.Ptr, rows int) {
 }
 
 // captureOrPostpone is the last stage of a start. NCCL needs all ranks to capture the same graphs, and a start
-// may fail on one rank alone. So a rank captures them at its first step.
+// may fail on one rank alone. So a rank captures them at its next step.
 func (e *engine) captureOrPostpone() error {
 	if !e.program.Rank.IsPart() {
 		return e.captureGraphs()
 	}
-	e.graphsPostponed = e.device.features.IsOn(feature.Graphs)
+	if e.device.features.IsOn(feature.Graphs) {
+		e.device.postponed = append(e.device.postponed, e)
+	}
 	return nil
 }
 
-func (e *engine) capturePostponed() error {
-	if !e.graphsPostponed {
+// capturePostponed serves all engines, whichever takes the step. A drafter's own first step comes only with a
+// request. By then a failure could not fail the start, and the target's collectives may be running.
+func (d *device) capturePostponed() error {
+	if len(d.postponed) == 0 {
 		return nil
 	}
-	e.graphsPostponed = false
-	e.device.context.Enter()
-	defer e.device.context.Leave()
-	return compute.AsFault(e.captureGraphs())
+	engines := d.postponed
+	d.postponed = nil
+	d.context.Enter()
+	defer d.context.Leave()
+	for _, e := range engines {
+		if err := e.captureGraphs(); err != nil {
+			return compute.AsFault(err)
+		}
+	}
+	return nil
 }

@@ -3,6 +3,7 @@ package cuda
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"radish/internal/compute"
 	"radish/internal/compute/program"
@@ -39,8 +40,6 @@ type engine struct {
 	graphs graphs
 	tier   *hostTier
 
-	// graphsPostponed is set on a rank until its first step.
-	graphsPostponed bool
 	// narrowed says, during a step, which tensors have moved to their narrow buffers.
 	narrowed []bool
 	// windowEntries is scratch memory for sendWindows.
@@ -59,7 +58,7 @@ func (e *engine) Forward(batch *step.Batch) error {
 	case e.sampled != e.forwarded || e.forwarded-e.waited == len(e.steps):
 		return errors.New("a step began before the last was sampled, or while two were open")
 	}
-	if err := cmp.Or(e.checkBatch(batch), e.capturePostponed()); err != nil {
+	if err := cmp.Or(e.checkBatch(batch), e.device.capturePostponed()); err != nil {
 		return err
 	}
 	defer e.device.watch()()
@@ -94,6 +93,7 @@ func (e *engine) Forward(batch *step.Batch) error {
 func (e *engine) Close() error {
 	e.device.context.Enter()
 	defer e.device.context.Leave()
+	e.device.postponed = slices.DeleteFunc(e.device.postponed, func(other *engine) bool { return other == e })
 	err := e.stream.Sync()
 	if e.tier != nil {
 		err = cmp.Or(err, e.tier.stream.Sync())

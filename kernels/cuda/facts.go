@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -50,7 +51,7 @@ func (e *engine) spills() string {
 }
 
 func (e *engine) noGraphsReport() string {
-	if e.graphsPostponed {
+	if slices.Contains(e.device.postponed, e) {
 		return "on, and captured by all ranks at their first step"
 	}
 	return "off"

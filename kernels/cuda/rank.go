@@ -35,6 +35,8 @@ type rank struct {
 	neighbors *neighbors
 	// meetings counts its calls of meetNeighbors.
 	meetings int64
+	// postponed has the open engines that have yet to capture their graphs, in the order of their starts.
+	postponed []*engine
 }
 
 func newRank() rank {

@@ -57,7 +57,7 @@ func TestEvidenceOfTwoReductionsALayerInsideTheGraph(t *testing.T) {
 		t.Run(fmt.Sprintf("%d ranks and %d rows", c.ranks, c.rows), func(t *testing.T) {
 			devices := joinTeam(t, Options{}, c.ranks)
 			engines := devices.start(t, testprogram.Qwen3(dividedSizes), limits{rows: c.rows, lanes: c.rows, context: 16, slots: 16})
-			check(t, errors.Join(devices.each(func(rank int, _ *device) error { return engines[rank].capturePostponed() })...))
+			check(t, errors.Join(devices.each(func(_ int, d *device) error { return d.capturePostponed() })...))
 			log := gputest.Logged(t, func() { devices.stepAll(t, engines, decodeRows(c.rows)) })
 			// The embeddings and the logits have one collective each.
 			want := slices.Concat([]string{"nccl_all_reduce"}, slices.Repeat(c.reduction, 2*layers), []string{"nccl_all_gather"})

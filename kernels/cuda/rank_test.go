@@ -156,6 +156,12 @@ func TestCUDARanksShareTheirCommunicatorAmongEnginesAndRetriedStarts(t *testing.
 	check(t, start(t, compute.Untimed(devices[0]), partOf(t, whole, 0, 2), fewRows).Close())
 	first, second := devices.start(t, whole, fewRows), devices.start(t, whole, fewRows)
 	want := devices.stepAll(t, first, firstToken())
+	// A drafter takes no step of its own until a request needs it.
+	for rank, e := range second {
+		if len(e.graphs.decode) == 0 {
+			t.Errorf("rank %d has taken a step, and its other engine has no graphs yet", rank)
+		}
+	}
 	for _, engines := range [][]*engine{second, first} {
 		if got := devices.stepAll(t, engines, firstToken()); !got.FromGraph || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, want %+v from a graph", got, want)

@@ -20,7 +20,7 @@ var _ compute.StepChecker = (*engine)(nil)
 // then with dependent launch, and then from the graphs. The checks of single kernels cannot see a
 // fault that needs the real matrices, cuBLASLt among the kernels, or a large graph.
 func (e *engine) CheckSteps() error {
-	if err := e.capturePostponed(); err != nil {
+	if err := e.device.capturePostponed(); err != nil {
 		return err
 	}
 	features := e.device.features
