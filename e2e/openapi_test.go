@@ -10,6 +10,7 @@ import (
 	"radish/api"
 	"radish/internal/testutil/apitest"
 	"radish/internal/testutil/servetest"
+	"radish/internal/testutil/testmodel"
 	"radish/internal/testutil/workertest"
 	"radish/internal/wire"
 )
@@ -20,6 +21,7 @@ var routeSeries = regexp.MustCompile(`(?m)^sglang:http_requests_total\{endpoint=
 func TestDescriptionMatchesTheRouterAndItsReplies(t *testing.T) {
 	s := servetest.InProcess(t, workertest.Options{}, "--served-model-name", "acme/tiny", "--api-key", "key", "--enable-response-store")
 	embedder := servetest.InProcess(t, workertest.Options{Info: wire.Info{EmbeddingSize: 4}}, "--is-embedding", "--api-key", "key")
+	withDisk := servetest.Start(t, diskFlags(testmodel.Tiny(t, "llama"), t.TempDir(), "--api-key key")...)
 	s.Key = "key"
 	if s.Get("/openapi.json").Body != string(api.OpenAPI()) {
 		t.Error("/openapi.json is not the description")
@@ -35,8 +37,11 @@ func TestDescriptionMatchesTheRouterAndItsReplies(t *testing.T) {
 	for _, operation := range apitest.Operations() {
 		method, path, _ := strings.Cut(strings.Replace(operation, "{name}", "acme/tiny", 1), " ")
 		s := s
-		if path == "/v1/embeddings" {
+		switch path {
+		case "/v1/embeddings":
 			s = embedder
+		case "/hicache/storage-backend/clear":
+			s = withDisk
 		}
 		if strings.Contains(path, "{id}") {
 			var stored struct{ ID string }
