@@ -81,13 +81,25 @@ func (s *starter) nodeConfig() (config nodes.Config, err error) {
 	return config, err
 }
 
-// openOwnRanks opens this node's GPUs.
+// openOwnRanks opens this node's GPUs. A driver that hangs there would keep the other nodes waiting, since
+// this one's heartbeats go on. What it leaves behind is freed by the process's exit.
 func (s *starter) openOwnRanks(dtype kernels.DType) ([]*ranks.Local, error) {
 	options := s.options
 	options.Device = "cuda"
 	count := options.Parallelism.Ranks / options.Nodes.Count
-	locals, _, err := openLocalRanks(options, dtype, machineRanks{first: options.Nodes.Rank * count, count: count, program: s.programNamed})
-	return locals, err
+	var locals []*ranks.Local
+	opened := make(chan error, 1)
+	go func() {
+		var err error
+		locals, _, err = openLocalRanks(options, dtype, machineRanks{first: options.Nodes.Rank * count, count: count, program: s.programNamed})
+		opened <- err
+	}()
+	select {
+	case err := <-opened:
+		return locals, err
+	case <-time.After(options.JoinTimeout()):
+		return nil, fmt.Errorf("the GPUs of node %d did not open within --dist-timeout (%v); look for Xid in its dmesg", options.Nodes.Rank, options.JoinTimeout())
+	}
 }
 
 func asRanks(locals []*ranks.Local) (all []ranks.Rank) {

@@ -95,6 +95,26 @@ func smallOnTwoNodes(t *testing.T) Options {
 	return onTwoNodes(t, onRanks(options, shard.Size{Ranks: 2}))
 }
 
+func TestANodeWhoseDriverHangsEndsTheStart(t *testing.T) {
+	options := smallOnTwoNodes(t)
+	options.Parallelism.Timeout = 2 * time.Second
+	hung := make(chan struct{})
+	defer close(hung)
+	openGPU = func(options Options, dtype kernels.DType) (compute.Device, error) {
+		if options.Nodes.Rank == 0 {
+			return openCPU(options, dtype)
+		}
+		<-hung
+		return nil, errors.New("the test is over")
+	}
+	wait := startNode(t, options)
+	_, err := Open(options, nil)
+	const cause = "the GPUs of node 1 did not open within --dist-timeout (2s)"
+	wantCause(t, "the head", err, cause)
+	_, err = wait()
+	wantCause(t, "the node", err, cause)
+}
+
 func TestTheHostSlotsOfBothNodesComeBackFromBytes(t *testing.T) {
 	options := smallOnTwoNodes(t)
 	options.HostTier, options.HostRatio = true, 4

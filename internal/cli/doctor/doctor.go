@@ -78,6 +78,9 @@ func Run(ctx context.Context, options Options, out io.Writer) error {
 	if err := options.Engine.Validate(); err != nil {
 		return err
 	}
+	if options.Bench && options.Engine.Nodes.Count > 1 {
+		return errors.New("--bench times only the ranks of one machine; leave out --nnodes, and give --tp-size the number of GPUs here")
+	}
 	options.Engine.DiskTier = options.Disk.Enabled
 	d := &doctor{Options: options, out: out}
 	if err := d.findSubjects(ctx); err != nil {
@@ -88,7 +91,7 @@ func Run(ctx context.Context, options Options, out io.Writer) error {
 		return d.planForCard()
 	}
 	problems, err := d.examine()
-	if err == nil {
+	if err == nil && !d.spansNodes() {
 		err = d.checkSteps()
 	}
 	if err == nil && d.Bench {
@@ -180,7 +183,9 @@ func (d *doctor) examine() (problems []string, err error) {
 	}
 	d.line("Memory for models", "%s available of %s%s", kvpool.FormatBytes(memory.AvailableBytes), kvpool.FormatBytes(memory.TotalBytes), shared)
 
-	if d.hasRanks() {
+	if d.spansNodes() {
+		d.line("Nodes", "%d; only this device is examined, and no whole step is run", d.Engine.Nodes.Count)
+	} else if d.hasRanks() {
 		memory, err = d.examineRanks()
 		if err != nil {
 			return nil, err

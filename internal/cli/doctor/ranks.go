@@ -17,6 +17,9 @@ import (
 
 func (d *doctor) hasRanks() bool { return d.Engine.Parallelism.Ranks > 1 }
 
+// spansNodes reports whether some ranks are on other machines, so that the group cannot be opened here.
+func (d *doctor) spansNodes() bool { return d.Engine.Nodes.Count > 1 }
+
 // divide gives a subject the program of one rank, or the reason why there is none.
 func (d *doctor) divide(s *subject) {
 	size := d.Engine.Parallelism.Size()

@@ -39,6 +39,21 @@ func TestTheReportHasEachRankAndTimesTheirReductions(t *testing.T) {
 	}
 }
 
+func TestAGroupOnSeveralMachinesIsPlannedFromOneDevice(t *testing.T) {
+	var out strings.Builder
+	options := Options{Model: testmodel.Wide(t, "dense").Dir}
+	options.Engine = engine.Options{Device: "cpu", MaxTotalTokens: 8192, Parallelism: engine.Parallelism{Ranks: 2}, Nodes: engine.Nodes{Count: 2}}
+	if err := Run(t.Context(), options, &out); err != nil || strings.Contains(out.String(), "Rank 1") {
+		t.Fatal(err, "\n", out.String())
+	}
+	expectLines(t, out.String(), `^  Nodes +2; only this device`, `Ranks +2;`, `^No problems`)
+
+	options.Bench = true
+	if err := Run(t.Context(), options, &out); err == nil || !strings.Contains(err.Error(), "leave out --nnodes") {
+		t.Errorf("with --bench: %v", err)
+	}
+}
+
 func TestACardsPlanHasAHostTier(t *testing.T) {
 	var out strings.Builder
 	if err := Run(t.Context(), Options{Model: "Qwen3-8B", Card: "l4", Engine: engine.Options{HostTier: true, MaxTotalTokens: 1000}}, &out); err != nil {
