@@ -20,7 +20,9 @@ test-dist:
 
 # The arm64 build under qemu-user. See docs/testing.md for what is left out.
 ARM64_PACKAGES := ./api ./kvpool ./radix ./scheduler ./server ./kernels/cpu/... ./tokenizer/internal/bpe \
-	$(addprefix ./internal/,compute/half compute/kernelcheck compute/minifloat engine model model/checkpoint model/quant transport wire)
+	$(addprefix ./internal/,compute/half compute/kernelcheck compute/minifloat model model/checkpoint model/quant transport wire)
+ARM64_TEST = CGO_ENABLED=0 GOARCH=arm64 $(GO_TEST) -trimpath -exec "'$(CURDIR)/tools/run_arm64'" -timeout 30m -short
+# Whole models run about 40 times more slowly there, so the engine is only compared with transformers.
 test-arm64:
-	CGO_ENABLED=0 GOARCH=arm64 $(GO_TEST) -trimpath -exec "'$(CURDIR)/tools/run_arm64'" -timeout 30m \
-		-short -skip 'SmolLM2|RealModel' $(ARM64_PACKAGES)
+	$(ARM64_TEST) -skip 'SmolLM2|RealModel' $(ARM64_PACKAGES)
+	$(ARM64_TEST) -run '^Test(TinyCheckpoints|Families|QuantisedCheckpoints|HiddenStates)AgreeWithTransformers$$' ./internal/engine
