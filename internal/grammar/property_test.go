@@ -197,6 +197,20 @@ func TestOutputForRandomSchemasValidates(t *testing.T) {
 	}
 }
 
+func TestNegativeZeroIsNoWayAroundAnExcludedZero(t *testing.T) {
+	for _, source := range []string{`{"type":"number","not":{"maximum":1.25}}`, `{"type":"number","not":{"const":0}}`} {
+		g := mustCompile(t, small(), JSONSchema, source)
+		for text, want := range map[string]bool{"-0": false, "-0.00": false, "0": false, "2": true} {
+			if matches(g, text) != want {
+				t.Errorf("under %s, %s is accepted: %t", source, text, !want)
+			}
+		}
+	}
+	if !matches(mustCompile(t, small(), JSONSchema, `{"type":"number","not":{"const":0}}`), "-0.01") {
+		t.Error("-0.01 is taken for zero")
+	}
+}
+
 func TestAcceptanceEqualsValidity(t *testing.T) {
 	gen := generator{Rand: newRand(t), exact: true}
 	valid := 0

@@ -24,7 +24,8 @@ var (
 )
 
 // ShortNumbers accepts the decimals of at most 15 digits. Those with different values are different float64s.
-var ShortNumbers = Builtin(`-?(\d{1,15}|(?=.{3,16}$)\d+\.\d+)`)
+// It leaves out negative zero, which subtracting a range or a constant would not remove.
+var ShortNumbers = Builtin(`(?!-0(\.0+)?$)-?(\d{1,15}|(?=.{3,16}$)\d+\.\d+)`)
 
 // Builtin returns a function that compiles one of the program's own expressions once, at nobody's cost.
 func Builtin(source string) func() *DFA {
