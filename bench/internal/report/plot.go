@@ -52,13 +52,13 @@ const (
 	// A label needs charWidth for each character, and lineHeight.
 	charWidth, lineHeight = 8.0, 18.0
 	// colors counts the template's classes s0, s1 and so on.
-	colors = 12
+	colors = 14
 	// maxMarks is the most points of one line that get a marker.
 	maxMarks = 12
 )
 
 // markers are SVG paths around the current point: a circle, a square, two triangles and a diamond. Their
-// number shares no factor with colors, so 60 lines differ in one or the other.
+// number shares no factor with colors, so 70 lines differ in one or the other.
 var markers = []string{
 	"m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0", "m-3-3h6v6h-6z", "m0-4l4 7h-8z", "m0 4l4-7h-8z", "m0-4l4 4l-4 4l-4-4z",
 }
