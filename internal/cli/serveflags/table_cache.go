@@ -63,19 +63,13 @@ func otherCacheFlags() []flag {
 
 func kvEvents(to **kvevents.Config) value {
 	var unknown []string
-	v := object(new(string))
-	checkObject := v.set
-	v.set = func(text string) (any, error) {
-		setting, err := checkObject(text)
-		if err != nil {
-			return nil, err
-		}
+	v := parsedObject(func(text string) (err error) {
 		*to, unknown, err = kvevents.ParseConfig(text)
 		if err != nil {
-			return nil, fmt.Errorf("is not valid: %w", err)
+			return fmt.Errorf("is not valid: %w", err)
 		}
-		return setting, nil
-	}
+		return nil
+	})
 	v.notes = func() []string {
 		var notes []string
 		for _, key := range unknown {

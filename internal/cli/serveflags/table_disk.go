@@ -49,13 +49,7 @@ func parseDiskSize(text string) (int64, error) {
 
 func diskConfig(disk *disktier.Options) value {
 	var unknown []string
-	v := object(new(string))
-	checkObject := v.set
-	v.set = func(text string) (any, error) {
-		setting, err := checkObject(text)
-		if err != nil {
-			return nil, err
-		}
+	v := parsedObject(func(text string) (err error) {
 		var fields map[string]json.RawMessage
 		_ = json.Unmarshal([]byte(text), &fields) // It has been checked.
 		sizes := map[string]*int64{"max_size": &disk.MaxBytes, "min_free_space": &disk.MinFreeBytes}
@@ -70,11 +64,11 @@ func diskConfig(disk *disktier.Options) value {
 			}
 			_ = json.Unmarshal(fields[key], &size) // A number stays as it was written.
 			if *sizes[key], err = parseDiskSize(size); err != nil {
-				return nil, fmt.Errorf("has a %s that %w", key, err)
+				return fmt.Errorf("has a %s that %w", key, err)
 			}
 		}
-		return setting, nil
-	}
+		return nil
+	})
 	v.notes = func() (notes []string) {
 		for _, key := range unknown {
 			notes = append(notes, fmt.Sprintf("has the key %q, which has no effect here. Its keys are max_size and min_free_space.", key))

@@ -177,6 +177,23 @@ func object[T ~string | ~[]byte](to *T) value {
 	}}
 }
 
+// parsedObject is a JSON object whose text, once it is known to be one, goes to parse.
+func parsedObject(parse func(text string) error) value {
+	v := object(new(string))
+	checkObject := v.set
+	v.set = func(text string) (any, error) {
+		setting, err := checkObject(text)
+		if err != nil {
+			return nil, err
+		}
+		if err := parse(text); err != nil {
+			return nil, err
+		}
+		return setting, nil
+	}
+	return v
+}
+
 func labels(to *map[string]string) value {
 	return scalar(to, jsonPlaceholder, func(text string) (labels map[string]string, err error) {
 		if json.Unmarshal([]byte(text), &labels) != nil {
