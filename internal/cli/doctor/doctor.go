@@ -207,6 +207,13 @@ func (d *doctor) examine() (problems []string, err error) {
 	return problems, d.checkKernels(device)
 }
 
+func (d *doctor) plan(device compute.Sizer, memory kvpool.Memory, s subject) (engine.Budget, error) {
+	if d.Engine.Speculation.Algorithm != "" {
+		return engine.PlanSpeculation(device, memory, s.config, d.Engine)
+	}
+	return engine.PlanBudget(device, memory, s.program, s.config.ContextTokens, d.Engine)
+}
+
 func (d *doctor) budget(device compute.Sizer, memory kvpool.Memory, s subject) error {
 	d.heading("Memory budget of " + s.name)
 	d.line("Weights", "%s (%s, %.1f million parameters)", kvpool.FormatBytes(s.whole.WeightBytes()), s.config.Architecture, float64(s.whole.Parameters())/1e6)
@@ -223,10 +230,7 @@ func (d *doctor) budget(device compute.Sizer, memory kvpool.Memory, s subject) e
 	if d.hasRanks() {
 		d.describeRank(s)
 	}
-	b, err := engine.PlanBudget(device, memory, s.program, s.config.ContextTokens, d.Engine)
-	if d.Engine.Speculation.Algorithm != "" {
-		b, err = engine.PlanSpeculation(device, memory, s.config, d.Engine)
-	}
+	b, err := d.plan(device, memory, s)
 	if err = cmp.Or(device.Check(s.program), err); err != nil {
 		d.line("Refused", "%v", err)
 		return err
